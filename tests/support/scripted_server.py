@@ -69,8 +69,8 @@ class ScriptedServer(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, respond=lambda prompt: "ok"):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, respond=lambda prompt: "ok", port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.respond = respond
         self.requests = []
         self.headers = []

@@ -1,6 +1,11 @@
 from .answers import AnswerKind as AnswerKind
 from .answers import extract_answer as extract_answer
-from .chains import few_shot_chain as few_shot_chain
+from .chains.few_shot import few_shot_chain as few_shot_chain
+from .chains.middleware import FewShotMiddleware as FewShotMiddleware
+from .chains.recipe import Recipe as Recipe
+from .chains.recipe import load_recipe as load_recipe
+from .chains.translation import translation_chain as translation_chain
+from .chains.translation import translation_recipe as translation_recipe
 from .errors import EnspromptError as EnspromptError
 from .errors import InputError as InputError
 from .errors import MissingExtraError as MissingExtraError
@@ -9,8 +14,7 @@ from .errors import ModelUnavailableError as ModelUnavailableError
 from .files import match_columns as match_columns
 from .files import read_examples as read_examples
 from .files import unify_labels as unify_labels
-from .middleware import FewShotMiddleware as FewShotMiddleware
-from .models.loading import load_model as load_model
+from .models.registry import load_model as load_model
 from .prompts.chat import EnsembleChatPromptTemplate as EnsembleChatPromptTemplate
 from .prompts.err_selector import ERRExampleSelector as ERRExampleSelector
 from .prompts.formats import FORMATS as FORMATS
@@ -19,8 +23,6 @@ from .prompts.renderer import Rendering as Rendering
 from .prompts.renderer import Segment as Segment
 from .prompts.string import EnsemblePromptTemplate as EnsemblePromptTemplate
 from .prompts.string import ERRPromptTemplate as ERRPromptTemplate
-from .recipe import Recipe as Recipe
-from .recipe import load_recipe as load_recipe
 from .retrieval.pool import Pool as Pool
 from .selectors.base import ExampleSelector as ExampleSelector
 from .selectors.bm25 import BM25ExampleSelector as BM25ExampleSelector
@@ -33,5 +35,3 @@ from .selectors.named import Selection as Selection
 from .selectors.polynomial import PolynomialExampleSelector as PolynomialExampleSelector
 from .selectors.random import RandomExampleSelector as RandomExampleSelector
 from .selectors.retriever import RetrieverExampleSelector as RetrieverExampleSelector
-from .translation import translation_chain as translation_chain
-from .translation import translation_recipe as translation_recipe

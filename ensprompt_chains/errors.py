@@ -7,19 +7,11 @@ from typing import TYPE_CHECKING, TypeVar
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-__all__ = [
-    "EnspromptError",
-    "InputError",
-    "MissingExtraError",
-    "ModelError",
-    "ModelUnavailableError",
-    "explain_invalid",
-    "look_up",
-    "require",
-    "unknown",
-]
-
 T = TypeVar("T")
+
+# docs/limits.md lists these with the other limits.
+MAX_CHARACTERS = 10_000_000
+MAX_EXAMPLES = 50_000_000
 
 
 class EnspromptError(Exception):
@@ -38,6 +30,14 @@ class ModelError(EnspromptError, RuntimeError):
     """A model cannot be loaded, or a call to it failed."""
 
 
+class CutOffError(ModelError):
+    """A reply reached the token limit before it began its answer."""
+
+
+class ServiceError(ModelError):
+    """A call failed whatever its prompt: a timeout, a rate limit or a fault of the server."""
+
+
 class ModelUnavailableError(ModelError):
     """Every call will fail like this one: a bad key, an unknown model, no quota or no server."""
 
@@ -49,6 +49,12 @@ def require(extra: str, *modules: str) -> None:
             raise MissingExtraError(
                 f'{module} is not installed. Run: pip install "ensprompt-chains[{extra}]"'
             )
+
+
+def check_text(length: int, what: str) -> None:
+    """Refuse a field, a line or a query that is past the limit."""
+    if length > MAX_CHARACTERS:
+        raise InputError(f"{what} has over {MAX_CHARACTERS:,} characters. Shorten or split it.")
 
 
 def unknown(what: str, name: object, valid: Iterable[object]) -> InputError:

@@ -3,8 +3,6 @@
 import struct
 from hashlib import shake_128
 
-__all__ = ["draw"]
-
 
 def draw(count: int, population: int, *, seed: int, text: str) -> list[int]:
     """Distinct numbers below `population`. A larger `count` extends a smaller one's list.

@@ -16,8 +16,6 @@ from evaluators.progress import progress_bar
 from evaluators.tasks.loading import load_task
 from evaluators.terminal import columns
 
-__all__ = ["Attention", "analyze_attention", "attention_weights"]
-
 #: From, to. T is the prompt's last token.
 LINKS = ("group A, noun A", "group B, noun A", "group B, noun B", "T, noun A", "T, noun B")
 _UNIT = 1e-4

@@ -9,8 +9,6 @@ from evaluators.study.running import run_study
 from evaluators.study.spec import ModelOptions, Study
 from evaluators.tasks.options import TaskOptions
 
-__all__ = ["compare"]
-
 
 def compare(
     data: Any,

@@ -10,7 +10,11 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 
 from ensprompt_chains import InputError, ModelError, extract_answer, hold_out
-from ensprompt_chains.toolkit import guard_examples, is_local, reply_text, unwrap, without_secrets
+from ensprompt_chains.answers.finish_reasons import reply_text
+from ensprompt_chains.models.backend import unwrap
+from ensprompt_chains.models.registry import backend_for
+from ensprompt_chains.models.secrets import without_secrets
+from ensprompt_chains.prompts.guarding import guard_examples
 from evaluators.metrics.accuracy import FunctionMetric
 from evaluators.metrics.base import Metric
 from evaluators.metrics.named import load_metric
@@ -20,8 +24,6 @@ from evaluators.summary import Summary, prediction_for
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.task import Item, Task
-
-__all__ = ["Evaluation", "evaluate"]
 
 _BATCH = 64
 
@@ -79,7 +81,11 @@ def evaluate(
 
 def _outputs(chain: Runnable[Any, Any], task: Task, concurrency: int) -> Iterator[Any]:
     # A local model batches by itself, and a limit would only split its batches.
-    limit = None if any(map(is_local, getattr(unwrap(chain)[0], "steps", ()))) else concurrency
+    limit = (
+        None
+        if any(backend_for(s).is_local for s in getattr(unwrap(chain)[0], "steps", ()))
+        else concurrency
+    )
     size = max(_BATCH, 8 * concurrency)
     with progress_bar(task.name, len(task.items)) as bar:
         for start in range(0, len(task.items), size):

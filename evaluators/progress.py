@@ -4,8 +4,6 @@ from typing import Any
 
 from ensprompt_chains.errors import require
 
-__all__ = ["progress_bar"]
-
 
 def progress_bar(title: str, total: int, *, unit: str = " replies", delay: float = 0) -> Any:
     require("eval", "tqdm")

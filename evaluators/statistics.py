@@ -11,8 +11,6 @@ from scipy import stats
 from ensprompt_chains import InputError
 from evaluators.metrics.base import Array
 
-__all__ = ["ALPHA", "Estimate", "PairedComparison", "estimate", "holm", "paired_comparison"]
-
 ALPHA = 0.05
 _SWAPS = 9_999
 _RESAMPLES = 2_000

@@ -10,8 +10,6 @@ from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.statistics import estimate
 from evaluators.tasks.task import Item
 
-__all__ = ["Summary", "prediction_for"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:

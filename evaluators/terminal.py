@@ -3,8 +3,6 @@
 import re
 from collections.abc import Sequence
 
-__all__ = ["columns", "printable"]
-
 
 def columns(rows: Sequence[Sequence[object]], align: str) -> str:
     """Rows under their header, each column aligned as its `<` or `>` says."""

@@ -9,8 +9,6 @@ from .labels import Vocabulary
 from .negation import is_ordinary_word, weigh
 from .reply import Mention
 
-__all__ = ["Options"]
-
 _LETTER = re.compile(
     r"""(?<![\w)])[(\[]([A-Za-z])[)\]]                                 # (b)
       | (?i:option|choice|letter)[ ]([A-Za-z])\b                       # option b

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from .negation import follows_not
 from .reply import Mention
 
-__all__ = ["find_dates"]
-
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)?ber)?\.?"
 _MONTH = r"(?P<month>1[0-2]|0?[1-9])"

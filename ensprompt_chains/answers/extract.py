@@ -12,8 +12,6 @@ from .numbers import find_numbers
 from .reply import Finder, own_part
 from .verdict import verdict
 
-__all__ = ["AnswerKind", "extract_answer"]
-
 AnswerKind = Literal["choice", "number", "yes_no", "date", "label", "text"]
 
 

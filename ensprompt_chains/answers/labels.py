@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from .negation import is_ordinary_word, weigh
 from .reply import UNSPACED_SCRIPT, Mention, plain
 
-__all__ = ["YES_NO", "Vocabulary"]
-
 _START = r"(?<!\w)(?<!\w')(?!(?<=\d[.,/:])\d|(?<=-)\d)"  # Not the 5 of 1.5 or -5.
 _END = r"(?![\w+#]|'\w|(?<=\d)[.,/:]\d)"  # Not the C of C++.
 _UNSPACED = re.compile(UNSPACED_SCRIPT)

@@ -4,8 +4,6 @@ import re
 
 from .reply import Mention
 
-__all__ = ["follows_not", "is_ordinary_word", "weigh"]
-
 _REACH = 100  # How far back a word can bear on another, in characters.
 _NOT = r"(?:\b(?:not(?![ ]only|[ ]just)|never|cannot|hardly)|n't)"
 _FILLER = r"(?:an?|the|be|as|to|very|at|all|\w+ly|considered|seem|look|like|appear|sound|option)"

@@ -7,8 +7,6 @@ from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, localcontext
 from .negation import follows_not
 from .reply import Mention
 
-__all__ = ["find_numbers"]
-
 _FRACTION_PLACES = 12
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _WORDS = (  # noqa: SIM905

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from .reply import Finder, Mention, Passage
 
-__all__ = ["Reading"]
-
 _ALTERNATIVE = re.compile(r"""["']?(?:,? (?:or|and) | ?/ ?)["'$]?""")
 _LEADS = re.compile(r"\W*+(?:(?:an?|the) )?(?:\w++\W*+)?", re.I)
 _NO_WORDS = re.compile(r"\W*+")

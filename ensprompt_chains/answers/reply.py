@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-__all__ = ["UNSPACED_SCRIPT", "Finder", "Mention", "Passage", "own_part", "passages", "plain"]
-
 UNSPACED_SCRIPT = r"[\u0e00-\u0eff\u3040-\u9fff]"  # Thai, Lao, Japanese and Chinese.
 
 

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from .reading import Reading
 from .reply import Finder, passages, plain
 
-__all__ = ["verdict"]
-
 _LIST_ITEM = re.compile(r"^[-#*( ]*+([ab12])[.)]", re.I | re.M)
 _LINE_END = re.compile(r"[^\w\n]*+(?:\n|$)")
 _CORRECTION = re.compile(r"\b(?:wait|actually|correction|final answer)\b|\\boxed", re.I)

@@ -3,8 +3,6 @@
 from datetime import datetime, time
 from typing import Any
 
-__all__ = ["as_text"]
-
 
 def as_text(value: Any) -> Any:
     """A value as a person would type it. Lists and dicts keep their shape, with text inside."""

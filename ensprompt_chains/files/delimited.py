@@ -7,14 +7,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..limits import MOST_CHARACTERS
+from ..errors import MAX_CHARACTERS, InputError
 from .header import HEAD_ROWS, extent, find_header, has_columns
 from .quoting import is_quoted
 from .source import open_bytes, read_lines
 from .table import Row, Table
-
-__all__ = ["read_delimited"]
 
 
 def _private_csv() -> Any:
@@ -24,7 +21,7 @@ def _private_csv() -> Any:
     assert spec.loader is not None
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
-    module.field_size_limit(MOST_CHARACTERS)
+    module.field_size_limit(MAX_CHARACTERS)
     return module
 
 
@@ -80,7 +77,7 @@ def _parse(lines: Iterable[str], delimiter: str, *, quoted: bool, strict: bool) 
     except _csv.Error as error:
         if "field limit" in str(error):
             raise InputError(
-                f"A cell on line {line} is over {MOST_CHARACTERS:,} characters. "
+                f"A cell on line {line} is over {MAX_CHARACTERS:,} characters. "
                 "Shorten it, or close its quote."
             ) from None
         raise InputError(

@@ -7,8 +7,6 @@ from typing import Any
 
 from .cells import as_text
 
-__all__ = ["display"]
-
 # Excel shows dates under these in the reader's locale, so the file does not say how they look.
 _LOCALE_DATES = ("General", "mm-dd-yy", "m/d/yy h:mm")
 _LITERAL = r'"[^"]*"|\[[^\]]*\]|[\\_*].'

@@ -6,8 +6,6 @@ from statistics import median_low
 
 from .names import column_key
 
-__all__ = ["HEAD_ROWS", "extent", "find_header", "has_columns"]
-
 HEAD_ROWS = 100
 
 

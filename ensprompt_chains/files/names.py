@@ -6,8 +6,6 @@ from collections.abc import Iterable
 
 from ..errors import InputError, unknown
 
-__all__ = ["column_key", "match_columns", "unify_labels"]
-
 
 def _fold(name: str) -> str:
     """What is left of a name without its case, surrounding spaces and Unicode form."""

@@ -10,8 +10,6 @@ from .cells import as_text
 from .source import check_size, open_bytes
 from .table import Table
 
-__all__ = ["read_parquet"]
-
 _ROWS_AT_ONCE = 256
 
 

@@ -6,8 +6,6 @@ from collections import Counter
 
 from ..errors import InputError
 
-__all__ = ["is_quoted"]
-
 # A whole cell in quotes, or else a stray quote with the rest of its cell.
 _QUOTE = re.compile(rb'"(?:(?<![^\t\n]")(?P<cell>(?:[^"]++|"")*+)"(?![^\t\n])|[^\t\n]*)')
 _TABBED_LINE = re.compile(rb"^[^\t\n]*+\t.*", re.MULTILINE)

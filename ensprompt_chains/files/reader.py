@@ -15,8 +15,6 @@ from .source import check_file_size
 from .table import Table
 from .workbook import read_workbook
 
-__all__ = ["read_examples"]
-
 _READERS: dict[str, Callable[[Path, Sequence[str]], Table]] = {
     ".csv": partial(read_delimited, delimiters=",;\t|"),
     ".tsv": partial(read_delimited, delimiters="\t,;|"),

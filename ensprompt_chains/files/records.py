@@ -11,8 +11,6 @@ from .cells import as_text
 from .source import read_lines
 from .table import Row, Table
 
-__all__ = ["read_json", "read_json_lines"]
-
 # Every row gets every key, so keys that differ from row to row would cost rows squared.
 MAX_KEYS = 1_000
 

@@ -8,8 +8,6 @@ from typing import IO, cast
 
 from ..errors import InputError
 
-__all__ = ["check_file_size", "check_size", "open_bytes", "read_lines"]
-
 MAX_BYTES = 4 * 2**30
 
 _SAVE_AS_UTF8 = 'Save the file as UTF-8 (in Excel, as "CSV UTF-8" or as a workbook).'

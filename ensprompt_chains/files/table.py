@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from ..errors import InputError
-from ..limits import MOST_CHARACTERS, check_text
+from ..errors import MAX_CHARACTERS, InputError, check_text
 from .names import match_columns
-
-__all__ = ["Row", "Table"]
 
 Row = tuple[int, list[Any]]
 
@@ -33,7 +30,7 @@ class Table:
         for number, cells in self.rows:
             if not any(cells):
                 continue
-            if (longest := max(map(len, cells))) > MOST_CHARACTERS:
+            if (longest := max(map(len, cells))) > MAX_CHARACTERS:
                 check_text(longest, f"A value in {self.unit} {number}")
             example = dict(zip_longest(names, cells[: len(names)], fillvalue=""))
             examples.append(example)

@@ -13,8 +13,6 @@ from .header import HEAD_ROWS, extent, find_header, has_columns
 from .source import check_size, open_bytes
 from .table import Table
 
-__all__ = ["read_workbook"]
-
 
 def read_workbook(path: Path, columns: Sequence[str]) -> Table:
     """Read the only sheet with data or, of several, the only one with the columns."""

@@ -8,8 +8,6 @@ from urllib.parse import unquote
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel, SecretStr
 
-__all__ = ["is_secret", "secrets_of", "without_secrets"]
-
 _SECRET_NAME = re.compile(
     r"key|secret|password|credential|auth|header|query|proxy|cookie|(^|_)token$", re.I
 )

@@ -10,8 +10,6 @@ from ensprompt_chains.prompts.ensemble import EnsembleTemplate, FewShot, source_
 from ensprompt_chains.prompts.err_selector import ERRExampleSelector
 from ensprompt_chains.prompts.filling import fill
 
-__all__ = ["answer_cue", "stop_strings"]
-
 _MARK = "\0"
 _SAMPLE_SIZE = 200
 

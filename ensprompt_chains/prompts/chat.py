@@ -21,8 +21,6 @@ from ensprompt_chains.prompts.filling import literal
 from ensprompt_chains.prompts.renderer import Rendering
 from ensprompt_chains.prompts.running import RunnableEnsembleTemplate
 
-__all__ = ["EnsembleChatPromptTemplate"]
-
 
 class EnsembleChatPromptTemplate(RunnableEnsembleTemplate, FewShotChatMessagePromptTemplate):
     """A `FewShotChatMessagePromptTemplate` with headed groups; ERR unless `format` says otherwise.

@@ -25,8 +25,6 @@ from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.fields import input_text, names_an_answer
 from ensprompt_chains.selectors.holdout import own_row
 
-__all__ = ["EnsembleTemplate", "FewShot", "fields_of", "has_own_formatting", "source_of"]
-
 FewShot = FewShotPromptTemplate | FewShotChatMessagePromptTemplate
 
 

@@ -11,8 +11,6 @@ from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.random import RandomExampleSelector
 
-__all__ = ["ERRExampleSelector"]
-
 
 class ERRExampleSelector(ExampleSelector):
     """Adds a `heading` key to another selector's examples.

@@ -17,8 +17,6 @@ from langchain_core.prompts.string import DEFAULT_FORMATTER_MAPPING
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import field_of
 
-__all__ = ["Speller", "fill", "literal", "speller"]
-
 # (examples, the first one's position in the prompt) -> each as text or as messages
 Speller = Callable[[list[Example], int], list[str] | list[list[BaseMessage]]]
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-__all__ = ["FORMATS", "Format"]
-
 
 @dataclass(frozen=True, slots=True)
 class Format:

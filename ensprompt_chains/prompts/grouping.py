@@ -11,8 +11,6 @@ from ensprompt_chains.prompts.nouns import random_nouns
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.concatenated import GroupedExamples
 
-__all__ = ["Group", "Grouping", "strongest"]
-
 
 class Group(NamedTuple):
     """Examples in prompt order. `heading` and `noun` are empty where the format has none."""

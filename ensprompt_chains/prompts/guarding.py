@@ -7,8 +7,6 @@ from langchain_core.runnables import RunnableSerializable
 
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate, FewShot, source_of
 
-__all__ = ["guard_examples"]
-
 
 def guard_examples(part: Any) -> Any:
     """An equal chain in which every few-shot template gets its examples through our selectors."""

@@ -10,8 +10,6 @@ from ensprompt_chains.prompts.ensemble import has_own_formatting
 from ensprompt_chains.prompts.formats import FORMATS
 from ensprompt_chains.prompts.string import EnsemblePromptTemplate
 
-__all__ = ["Layout"]
-
 
 class Layout(BaseModel, frozen=True, extra="forbid"):
     """A few-shot prompt's text as plain data. The fields are the template's arguments."""

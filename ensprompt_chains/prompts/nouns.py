@@ -6,8 +6,6 @@ from importlib.resources import files
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.seeding import draw
 
-__all__ = ["random_nouns"]
-
 
 @cache
 def _vetted() -> list[str]:

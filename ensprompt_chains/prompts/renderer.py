@@ -10,8 +10,6 @@ from ensprompt_chains.prompts.filling import Speller
 from ensprompt_chains.prompts.grouping import Group
 from ensprompt_chains.selectors.base import Example
 
-__all__ = ["Rendering", "Segment", "Separators", "render"]
-
 
 @dataclass(slots=True)
 class Segment:

@@ -8,14 +8,12 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list, merge_configs
 
-from ensprompt_chains.bridge import off_loop
+from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.prompts import tracing
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate, source_of
 from ensprompt_chains.selectors.adapters import ForeignSelector
 from ensprompt_chains.selectors.base import Example
-
-__all__ = ["RunnableEnsembleTemplate"]
 
 T = TypeVar("T")
 Configs = RunnableConfig | list[RunnableConfig] | None
@@ -34,7 +32,7 @@ class RunnableEnsembleTemplate(EnsembleTemplate):
         )
         if is_instant and not self.max_prompt_tokens and not tracing.is_watched():
             return function(**inputs)
-        return await off_loop(partial(function, **inputs))
+        return await run_in_thread(partial(function, **inputs))
 
     def invoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
@@ -74,7 +72,7 @@ class RunnableEnsembleTemplate(EnsembleTemplate):
             return await super().abatch(
                 inputs, config, return_exceptions=return_exceptions, **kwargs
             )
-        return await off_loop(self._batch_together, inputs, config, return_exceptions)
+        return await run_in_thread(self._batch_together, inputs, config, return_exceptions)
 
     def _batch_together(
         self, inputs: list[Any], config: Configs, return_exceptions: bool

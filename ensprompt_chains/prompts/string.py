@@ -11,8 +11,6 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.prompts.renderer import Rendering
 from ensprompt_chains.prompts.running import RunnableEnsembleTemplate
 
-__all__ = ["ERRPromptTemplate", "EnsemblePromptTemplate"]
-
 
 class EnsemblePromptTemplate(RunnableEnsembleTemplate, FewShotPromptTemplate):
     """A `FewShotPromptTemplate` that puts its examples in headed groups."""

@@ -9,10 +9,8 @@ from langchain_core.runnables.config import (
     var_child_runnable_config,
 )
 
-from ensprompt_chains.bridge import call_either
+from ensprompt_chains.concurrency import call_sync_or_async
 from ensprompt_chains.prompts.renderer import Rendering
-
-__all__ = ["is_watched", "needs_runs", "report"]
 
 _STEP: RunnablePassthrough[Any] = RunnablePassthrough(name="few_shot_examples")
 
@@ -46,4 +44,4 @@ def report(rendering: Rendering) -> None:
             "nouns": rendering.nouns,
             "dropped": rendering.dropped,
         }
-        call_either(_STEP.invoke, _STEP.ainvoke, record)
+        call_sync_or_async(_STEP.invoke, _STEP.ainvoke, record)

@@ -12,8 +12,6 @@ from ensprompt_chains.retrieval.large import worth_compiling
 from ensprompt_chains.retrieval.postings import Postings
 from ensprompt_chains.retrieval.tokens import Tokenizer, term_of
 
-__all__ = ["BM25Index", "best_first", "spans"]
-
 # Merging tokenizes again, so this bounds the time that a query can lose to it.
 _MERGE_LIMIT = 2048
 _MERGE_RATIO = 8

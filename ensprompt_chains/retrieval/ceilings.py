@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 
 from ensprompt_chains.retrieval.formula import Floats, Ints, saturation
 
-__all__ = ["BLOCK", "LANES", "SCALE_STEPS", "STEPS", "Ceilings"]
-
 BLOCK = 8192  # Rows whose running sums fit in the fastest cache.
 LANES = 8  # Two-bit codes in a 16-bit word.
 STEPS, SCALE_STEPS = 255, 510

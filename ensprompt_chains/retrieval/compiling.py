@@ -5,9 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from ensprompt_chains.cache import cache_folder
-
-__all__ = ["compiled"]
+from ensprompt_chains.paths import cache_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 

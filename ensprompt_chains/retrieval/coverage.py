@@ -6,8 +6,6 @@ import numpy as np
 
 from ensprompt_chains.retrieval.formula import Floats
 
-__all__ = ["cover"]
-
 _NOISE = 1e-9  # Sums that differ by less are equal but for the order of addition.
 
 

@@ -13,8 +13,6 @@ from ensprompt_chains.retrieval.storage import Arrays
 from ensprompt_chains.retrieval.tokens import term_of
 from ensprompt_chains.retrieval.trees import Tree
 
-__all__ = ["Forest"]
-
 # An app sees no end of inputs, so only the latest keep their parses.
 _INPUTS_KEPT = 10_000
 

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["GRID", "Floats", "Ints", "on_grid", "rarity", "saturation"]
-
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
 

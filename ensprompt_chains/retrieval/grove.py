@@ -13,8 +13,6 @@ from ensprompt_chains.retrieval.forest import Forest
 from ensprompt_chains.retrieval.formula import Floats, Ints
 from ensprompt_chains.retrieval.trees import Tree
 
-__all__ = ["Grove"]
-
 _TREES = 512  # Compared together; the look-ups of so many stay in cache.
 _TERMS = 32  # Of the input, compared together; numpy moves rows of 32 bytes fastest.
 

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["Growing"]
-
 
 class Growing:
     """An array that can gain rows while other threads read the earlier ones."""

@@ -3,8 +3,6 @@
 from functools import cache
 from importlib.util import find_spec
 
-__all__ = ["is_large", "worth_compiling"]
-
 # Below this, numpy answers in a few milliseconds and loading numba would cost more than it saves.
 _LARGE = 100_000
 

@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 from ensprompt_chains.retrieval.formula import Ints
 from ensprompt_chains.retrieval.tokens import Tokenizer, term_of
 
-__all__ = ["Numbering"]
-
 _PIECES_KEPT = 1 << 21
 
 

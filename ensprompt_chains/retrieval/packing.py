@@ -8,8 +8,6 @@ from uuid import UUID
 
 import ormsgpack
 
-__all__ = ["pack", "unpack"]
-
 # What tables hold beyond MessagePack's own types. A type's position is its stored code.
 _READERS: dict[type, Callable[[Any], Any]] = {
     tuple: tuple,

@@ -15,14 +15,12 @@ if TYPE_CHECKING:
     from spacy.language import Language
     from spacy.tokens import Doc
 
-__all__ = ["Parser"]
-
 _NEEDED = ["tok2vec", "transformer", "parser"]
 _UNUSED = ["attribute_ruler", "lemmatizer", "morphologizer", "ner", "senter", "tagger"]
 _LANGUAGES = "ca da de el en es fi fr hr it ja ko lt mk nb nl pl pt ro ru sl sv uk zh"
 _SIZES = ("sm", "md", "lg", "trf")
 # Keeps every label count within 16 bits.
-_MOST_CHARACTERS = 65_000
+_MAX_CHARACTERS = 65_000
 
 
 class Parser:
@@ -47,7 +45,7 @@ class Parser:
     def parse(self, texts: Iterable[str]) -> Iterator["Doc"]:
         # A component of the user's own may read what any other one wrote.
         is_stock = set(self.nlp.pipe_names) <= {*_NEEDED, *_UNUSED}
-        clean = (text[:_MOST_CHARACTERS].encode(errors="replace").decode() for text in texts)
+        clean = (text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts)
         for doc in self.nlp.pipe(clean, batch_size=128, disable=_UNUSED if is_stock else ()):
             if not doc.has_annotation("DEP"):
                 raise ModelError(

@@ -11,12 +11,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from ensprompt_chains.errors import InputError
-from ensprompt_chains.limits import MOST_EXAMPLES
+from ensprompt_chains.errors import MAX_EXAMPLES, InputError
 from ensprompt_chains.retrieval.packing import pack, unpack
 from ensprompt_chains.retrieval.storage import Arrays
-
-__all__ = ["Pool", "batches"]
 
 T = TypeVar("T")
 
@@ -151,9 +148,9 @@ def _pack_all(examples: Iterable[Mapping[str, Any]]) -> _Rows:
 
 
 def _check_size(count: int) -> None:
-    if count > MOST_EXAMPLES:
+    if count > MAX_EXAMPLES:
         raise InputError(
-            f"The pool has over {MOST_EXAMPLES:,} examples. Take a sample, or put them in a "
+            f"The pool has over {MAX_EXAMPLES:,} examples. Take a sample, or put them in a "
             "search cluster and use RetrieverExampleSelector."
         )
 

@@ -15,8 +15,6 @@ from ensprompt_chains.retrieval.numbering import Numbering
 from ensprompt_chains.retrieval.storage import Arrays
 from ensprompt_chains.retrieval.tokens import Tokenizer
 
-__all__ = ["Postings"]
-
 _SLICE = 1 << 16
 
 

@@ -6,8 +6,6 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.extending import intrinsic
 
-__all__ = ["prefetch"]
-
 _READ, _KEEP_NEAR, _DATA = 0, 2, 1
 
 

@@ -14,13 +14,11 @@ from ensprompt_chains.retrieval.compiling import compiled
 from ensprompt_chains.retrieval.formula import GRID, Floats, Ints
 from ensprompt_chains.retrieval.prefetch import prefetch
 
-__all__ = ["postings_in", "shortlist"]
-
 _STRIDE = 256  # Rows that vector instructions pass over together.
 _WORDS = BLOCK // LANES
 _LINE = 32  # Words in a cache line.
 _BURST = 4 * _LINE  # Words prefetched at once; more would stall the arithmetic.
-_MOST_UNITS = 0xFFFF // 3  # Weights that add up to this cannot overflow 16 bits.
+_MAX_UNITS = 0xFFFF // 3  # Weights that add up to this cannot overflow 16 bits.
 _TIGHTNESS = 0.955  # How close to its ceiling the k-th best score nearly always is.
 _ANY_SCORE = 1e-30
 
@@ -42,8 +40,8 @@ def shortlist(
     """
     starts, sizes, weights = query
     weights = weights * (1 + (len(weights) + 8) * 2.0**-22)  # More than float32 can round away.
-    coded = (sizes > ceilings.common_above).nonzero()[0][: _MOST_UNITS // 2]
-    unit = weights[coded].sum() / (_MOST_UNITS - len(coded)) or 1.0
+    coded = (sizes > ceilings.common_above).nonzero()[0][: _MAX_UNITS // 2]
+    unit = weights[coded].sum() / (_MAX_UNITS - len(coded)) or 1.0
     terms = ceilings.common.searchsorted(starts[coded])
     units = np.ceil(weights[coded] / unit).astype(np.uint16)
     common = ceilings.codes, ceilings.scales, terms, units, np.float32(unit / SCALE_STEPS)

@@ -13,8 +13,6 @@ from ensprompt_chains.retrieval.numbering import Numbering
 from ensprompt_chains.retrieval.prefetch import prefetch
 from ensprompt_chains.retrieval.tokens import Tokenizer
 
-__all__ = ["CompiledNumbering"]
-
 _SPACE, _END_OF_TEXT = 0x20, 0xFF  # The second is never part of UTF-8.
 _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 _LEAST_SLOTS = 1 << 22

@@ -19,8 +19,6 @@ from xxhash import xxh3_64
 
 from ensprompt_chains.errors import InputError
 
-__all__ = ["Arrays", "read_folder", "write_folder"]
-
 Arrays = dict[str, NDArray[Any]]
 
 _FILE = "index.bin"

@@ -12,8 +12,6 @@ from xxhash import xxh3_64_intdigest
 
 from ensprompt_chains.errors import unknown
 
-__all__ = ["Tokenizer", "term_of"]
-
 # Scripts whose spaces, if any, do not mark words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"

@@ -13,8 +13,6 @@ from ensprompt_chains.retrieval.formula import Floats, Ints
 if TYPE_CHECKING:
     from spacy.tokens import Doc
 
-__all__ = ["Tree"]
-
 
 class Steps(NamedTuple):
     """A tree's distinct terms as sets of steps. A step is a label's first, second, ... use."""

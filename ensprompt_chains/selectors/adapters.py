@@ -6,11 +6,9 @@ from typing import Any
 
 from langchain_core.example_selectors import BaseExampleSelector
 
-from ensprompt_chains.bridge import call_either, map_concurrently
+from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request, Skip
-
-__all__ = ["ForeignSelector", "ListedExamples", "adapt", "first_allowed"]
 
 
 def adapt(selector: BaseExampleSelector) -> ExampleSelector:
@@ -79,14 +77,14 @@ class ForeignSelector(ExampleSelector):
             if depth != k:
                 selector = copy.copy(selector)
                 selector.k = depth  # type: ignore[attr-defined]
-            return call_either(selector.select_examples, selector.aselect_examples, inputs)
+            return call_sync_or_async(selector.select_examples, selector.aselect_examples, inputs)
 
         if skip and isinstance(k, int) and k > 0:
             return first_allowed(fetch, k, skip)
         return [example for example in fetch(k) if not (skip and skip(example))]
 
     def add_example(self, example: Example) -> Any:
-        return call_either(self.selector.add_example, self.selector.aadd_example, example)
+        return call_sync_or_async(self.selector.add_example, self.selector.aadd_example, example)
 
     def __repr__(self) -> str:
         # A pydantic selector's own repr would send its whole pool to every callback.

@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 from langchain_core.example_selectors import BaseExampleSelector
 
-from ensprompt_chains.bridge import off_loop
+from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.fields import input_text
 from ensprompt_chains.selectors.holdout import own_row
-
-__all__ = ["Example", "ExampleSelector", "Request", "Skip"]
 
 Example = dict[str, Any]
 Skip = Callable[[Example], bool]
@@ -62,10 +60,10 @@ class ExampleSelector(BaseExampleSelector):
         return self.select_batch([input_variables])[0]
 
     async def aselect_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[list[Example]]:
-        return await off_loop(self.select_batch, inputs)
+        return await run_in_thread(self.select_batch, inputs)
 
     async def aselect_examples(self, input_variables: Mapping[str, Any]) -> list[Example]:
-        return await off_loop(self.select_examples, input_variables)
+        return await run_in_thread(self.select_examples, input_variables)
 
     async def aadd_example(self, example: Example) -> Any:
-        return await off_loop(self.add_example, example)
+        return await run_in_thread(self.add_example, example)

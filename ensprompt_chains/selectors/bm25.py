@@ -14,8 +14,6 @@ from ensprompt_chains.retrieval.tokens import Tokenizer
 from ensprompt_chains.selectors.base import Example, Request
 from ensprompt_chains.selectors.indexed import IndexedSelector, Progress
 
-__all__ = ["BM25ExampleSelector"]
-
 _INSTANT_POOL = 10_000  # Searched in about 0.2 ms.
 
 

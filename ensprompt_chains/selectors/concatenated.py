@@ -8,8 +8,6 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 
-__all__ = ["ConcatenatedExampleSelector", "GroupedExamples"]
-
 
 class GroupedExamples(list[Example]):
     """A plain list of examples to stock templates; ours also read its groups."""

@@ -8,8 +8,6 @@ from ensprompt_chains.retrieval.trees import Tree
 from ensprompt_chains.selectors.base import Example, Request
 from ensprompt_chains.selectors.syntactic import SyntaxSelector
 
-__all__ = ["CoverageExampleSelector"]
-
 
 class CoverageExampleSelector(SyntaxSelector):
     """SCOI: from BM25's best `candidates`, picks for syntax and for words in turn."""

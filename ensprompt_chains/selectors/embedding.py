@@ -15,8 +15,6 @@ from ensprompt_chains.retrieval.growing import Growing
 from ensprompt_chains.selectors.base import Example, Request
 from ensprompt_chains.selectors.pooled import PoolSelector
 
-__all__ = ["EmbeddingExampleSelector"]
-
 DEFAULT_EMBEDDINGS = "huggingface:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # Shared, since a lock in the selector would keep it from being pickled or copied.

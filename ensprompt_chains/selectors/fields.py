@@ -4,10 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ensprompt_chains.errors import InputError
-from ensprompt_chains.limits import check_text
-
-__all__ = ["QueryFields", "as_text", "field_of", "input_text", "names_an_answer"]
+from ensprompt_chains.errors import InputError, check_text
 
 _REASON_WORDS = {"explanation", "rationale", "reasoning"}
 _ANSWER_WORDS = _REASON_WORDS | {

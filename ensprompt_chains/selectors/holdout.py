@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from ensprompt_chains.selectors.fields import as_text
 
-__all__ = ["comparable", "hold_out", "own_row"]
-
 Question = dict[str, str]
 
 

@@ -13,8 +13,6 @@ from ensprompt_chains.retrieval.tokens import Tokenizer
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.pooled import PoolSelector
 
-__all__ = ["IndexedSelector", "Progress"]
-
 Progress = Callable[[int], object]
 """Told how many more examples are done."""
 

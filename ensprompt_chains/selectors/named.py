@@ -12,8 +12,6 @@ from ensprompt_chains.selectors.adapters import ListedExamples
 from ensprompt_chains.selectors.base import ExampleSelector
 from ensprompt_chains.selectors.concatenated import ConcatenatedExampleSelector
 
-__all__ = ["SELECTORS", "Selection"]
-
 
 class Selection(BaseModel, frozen=True, extra="forbid"):
     """A selector as plain data. `bm25+polynomial` concatenates two, which share `k`."""

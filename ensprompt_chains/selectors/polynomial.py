@@ -9,8 +9,6 @@ from ensprompt_chains.retrieval.formula import Floats
 from ensprompt_chains.selectors.base import Example, Request
 from ensprompt_chains.selectors.syntactic import SyntaxSelector
 
-__all__ = ["PolynomialExampleSelector"]
-
 
 class PolynomialExampleSelector(SyntaxSelector):
     """BM25's best `candidates`, re-ranked by the distance between tree polynomials."""

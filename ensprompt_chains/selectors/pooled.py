@@ -9,8 +9,6 @@ from ensprompt_chains.retrieval.pool import Pool
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.fields import QueryFields
 
-__all__ = ["PoolSelector", "Ranker"]
-
 # (queries, depth) -> each query's best ids. A deeper ranking must extend a shallower one.
 Ranker = Callable[[Sequence[str], int], Sequence[Sequence[int]]]
 

@@ -7,8 +7,6 @@ from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.base import Example, Request
 from ensprompt_chains.selectors.pooled import PoolSelector
 
-__all__ = ["RandomExampleSelector"]
-
 
 class RandomExampleSelector(PoolSelector):
     """Draws `k` examples for each input, or with `fixed=True` one set for all inputs.

@@ -8,13 +8,11 @@ from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 from langchain_core.vectorstores import VectorStoreRetriever
 
-from ensprompt_chains.bridge import call_either, map_concurrently
+from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.adapters import first_allowed
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.fields import QueryFields
-
-__all__ = ["RetrieverExampleSelector"]
 
 
 class RetrieverExampleSelector(ExampleSelector):
@@ -59,7 +57,7 @@ class RetrieverExampleSelector(ExampleSelector):
         return [example for example in fetch() if not (skip and skip(example))][: self.k]
 
     def _fetch(self, query: str, **search: Any) -> list[Example]:
-        documents = call_either(
+        documents = call_sync_or_async(
             partial(self.retriever.invoke, query, **search),
             partial(self.retriever.ainvoke, query, **search),
         )
@@ -81,7 +79,7 @@ class RetrieverExampleSelector(ExampleSelector):
             )
         text = (self._fields or QueryFields.of(example, None)).example_text(example, 0)
         documents = [Document(text, metadata=dict(example))]
-        return call_either(retriever.add_documents, retriever.aadd_documents, documents)
+        return call_sync_or_async(retriever.add_documents, retriever.aadd_documents, documents)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({type(self.retriever).__name__}, k={self.k})"

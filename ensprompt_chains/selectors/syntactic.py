@@ -22,8 +22,6 @@ from ensprompt_chains.selectors.indexed import IndexedSelector, Progress
 if TYPE_CHECKING:
     from spacy.language import Language
 
-__all__ = ["SyntaxSelector"]
-
 
 class SyntaxSelector(IndexedSelector):
     """Chooses among BM25's best `candidates`, and parses an example when it first is one.

@@ -10,8 +10,6 @@ from evaluators.cli.report import report
 from evaluators.cli.run import run
 from evaluators.cli.tune import tune
 
-__all__ = ["app"]
-
 app = typer.Typer(
     help="Find out whether a few-shot format helps on your model and data.",
     no_args_is_help=True,

@@ -9,8 +9,6 @@ from typer import Option
 from ensprompt_chains.errors import InputError
 from evaluators.cli.options import ExampleCount, Json, TaskArguments, grouped
 
-__all__ = ["attention"]
-
 
 @grouped
 def attention(

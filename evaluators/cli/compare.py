@@ -15,8 +15,6 @@ from evaluators.cli.options import (
 )
 from evaluators.cli.output import interruptible, show
 
-__all__ = ["compare"]
-
 
 @grouped
 def compare(

@@ -9,9 +9,7 @@ from typer import Argument, Option
 
 from ensprompt_chains.errors import InputError
 
-__all__ = ["index"]
-
-_MOST_WORDS_IN_A_NAME = 4
+_MAX_WORDS_IN_A_NAME = 4
 
 
 def index(
@@ -37,7 +35,7 @@ def index(
     bar = partial(tqdm, unit=" examples", unit_scale=True, leave=False, disable=None)
     with bar(desc="Reading", bar_format="{desc}"):
         pool = Pool(read_examples(file, columns=inputs or ()))
-    if not inputs and any(len(name.split()) > _MOST_WORDS_IN_A_NAME for name in pool[0]):
+    if not inputs and any(len(name.split()) > _MAX_WORDS_IN_A_NAME for name in pool[0]):
         raise InputError(
             f"The first row of {file} looks like an example, not a header. Add a row that names "
             "the columns. If it is the header, name a column with --input."

@@ -11,8 +11,6 @@ from typer import Argument, Option
 
 from ensprompt_chains.errors import InputError
 
-__all__ = ["ExampleCount", "Json", "MaxCalls", "ModelArguments", "Out", "TaskArguments", "grouped"]
-
 
 def _task(*names: str, help: str, **settings: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Task", **settings)

@@ -12,8 +12,6 @@ from typer import Exit
 if TYPE_CHECKING:
     from evaluators.study.findings import Findings
 
-__all__ = ["interruptible", "show"]
-
 
 def show(findings: "Findings", *, as_json: bool) -> None:
     print(json.dumps(findings.to_dict(), indent=2) if as_json else findings, flush=True)

@@ -7,8 +7,6 @@ from typer import Option
 from ensprompt_chains.errors import InputError
 from evaluators.cli.options import ExampleCount, TaskArguments, grouped
 
-__all__ = ["prompt"]
-
 
 @grouped
 def prompt(

@@ -8,8 +8,6 @@ from typer import Argument, Option
 from evaluators.cli.options import Json
 from evaluators.cli.output import show
 
-__all__ = ["report"]
-
 
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a run.")],

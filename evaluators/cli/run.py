@@ -10,8 +10,6 @@ from ensprompt_chains.errors import InputError
 from evaluators.cli.options import Json, MaxCalls, ModelArguments, Out, grouped
 from evaluators.cli.output import interruptible, show
 
-__all__ = ["run"]
-
 
 @grouped
 def run(

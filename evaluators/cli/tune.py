@@ -8,8 +8,6 @@ from typer import Option
 from evaluators.cli.options import Json, ModelArguments, TaskArguments, grouped
 from evaluators.cli.output import interruptible, show
 
-__all__ = ["tune"]
-
 
 def _search(*names: str, help: str) -> Any:
     return Option(*names, help=help, rich_help_panel="Search")

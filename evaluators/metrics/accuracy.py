@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from ensprompt_chains import InputError
-from ensprompt_chains.toolkit import comparable
+from ensprompt_chains.selectors.holdout import comparable
 from evaluators.metrics.base import Array, Metric, Prediction
-
-__all__ = ["Accuracy", "FunctionMetric", "ScoreFunction"]
 
 # (answer, target) -> a number, or True or False. Higher is better.
 ScoreFunction = Callable[[Any, Any], float]

@@ -7,8 +7,6 @@ from ensprompt_chains.errors import look_up
 from evaluators.metrics.accuracy import Accuracy, FunctionMetric, ScoreFunction
 from evaluators.metrics.base import Metric
 
-__all__ = ["METRICS", "load_metric"]
-
 # (what follows a colon in the name, the target language) -> the metric
 METRICS: dict[str, Callable[[str, str | None], Metric]] = {
     "accuracy": lambda *_: Accuracy(),

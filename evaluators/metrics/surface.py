@@ -19,8 +19,6 @@ from evaluators.metrics.base import Array, Metric, Prediction
 if TYPE_CHECKING:
     from sacrebleu.metrics.base import Metric as Scorer
 
-__all__ = ["BLEU", "ChrF"]
-
 # The languages, by ISO 639 code, for which splitting at spaces does not find words.
 _TOKENIZERS = {
     **dict.fromkeys(["zh", "zho", "cmn", "yue"], "zh"),

@@ -9,9 +9,7 @@ from typing import Literal, NamedTuple
 from evaluators.report.overview import Overview, condition
 from evaluators.study.findings import Table
 
-__all__ = ["Bar", "Chart", "charts"]
-
-_MOST_CLUSTERS = 12
+_MAX_CLUSTERS = 12
 
 
 class Bar(NamedTuple):
@@ -62,8 +60,8 @@ def _scores(tables: Sequence[Table]) -> Iterator[Chart]:
     axis = first.metric + " (%)" * first.is_share
     caption = "Each variant's score, with its 95% interval. After the paper's Figures 5 and 6."
     clusters = list(bars.items())
-    for start in range(0, len(clusters), _MOST_CLUSTERS):
-        shown = dict(clusters[start : start + _MOST_CLUSTERS])
+    for start in range(0, len(clusters), _MAX_CLUSTERS):
+        shown = dict(clusters[start : start + _MAX_CLUSTERS])
         yield Chart("scores", first.model, axis, caption, first.is_share, shown)
 
 

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from evaluators.study.findings import Table
 from evaluators.study.store import Store, Trial
 
-__all__ = ["COMPACT_JSON", "disagreements"]
-
 COMPACT_JSON: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
 _LONGEST_TEXT = 20_000
 _UNANSWERED = -1

@@ -7,8 +7,6 @@ from pathlib import Path
 from evaluators.report import wording
 from evaluators.study.findings import Comparison, Table
 
-__all__ = ["counted", "data_url", "extent", "named", "share", "whisker_positions"]
-
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -13,8 +13,6 @@ from ensprompt_chains import InputError
 from evaluators.study.findings import Findings
 from evaluators.study.store import FILE_NAME, Store, open_store
 
-__all__ = ["export_csv", "export_jsonl"]
-
 _json = partial(json.dumps, ensure_ascii=False)
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)

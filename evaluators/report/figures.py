@@ -17,8 +17,6 @@ from evaluators.report import wording
 from evaluators.report.charts import Bar, Chart
 from evaluators.terminal import printable
 
-__all__ = ["save_figures"]
-
 _INK = "#1c2430"
 # A format keeps its colour in every figure. Vanilla is grey.
 _PALETTE = "#9aa3af #44aa99 #ddcc77 #cc6677 #88ccee #4477aa #ee8866 #999933 #aa4499 #7b6fd0"

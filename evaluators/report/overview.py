@@ -7,8 +7,6 @@ from statistics import fmean
 
 from evaluators.study.findings import Comparison, Result, Table, Verdict
 
-__all__ = ["Overview", "condition"]
-
 _MANY_UNPARSED = 0.2
 
 

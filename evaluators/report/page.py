@@ -16,8 +16,6 @@ from evaluators.statistics import ALPHA
 from evaluators.study.findings import Findings
 from evaluators.study.store import open_store
 
-__all__ = ["write_report"]
-
 # Prompts and replies get this much of the page, which keeps it quick to open and fit to mail.
 _ITEM_BYTES = 8_000_000
 

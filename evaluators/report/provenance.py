@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, replace
 from evaluators.study.findings import Findings, Table
 from evaluators.study.store import Store
 
-__all__ = ["ModelUse", "model_uses", "shareable"]
-
 # An absolute path up to its last separator. The slashes of a URL or of "yes/no" start none.
 _FOLDERS = re.compile(r"""(?<![^\s:='"(|])(?:/|[A-Za-z]:[/\\]+)(?:[\w.~][\w .@+~-]*[/\\]+)+""")
 

@@ -6,8 +6,6 @@ from evaluators.report import wording
 from evaluators.study.findings import Findings, Table
 from evaluators.terminal import columns, printable
 
-__all__ = ["findings_as_text"]
-
 _METHOD = (
     "Brackets are 95% intervals. p-values are paired and Holm-corrected within each table. "
     "An unparsed reply counts as wrong; a failed call is left out."

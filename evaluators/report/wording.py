@@ -4,17 +4,6 @@ from pathlib import Path
 
 from evaluators.study.findings import Comparison, Result, Table
 
-__all__ = [
-    "conclusion",
-    "figure",
-    "gain",
-    "interval",
-    "loading_lines",
-    "p_value",
-    "score",
-    "verdict",
-]
-
 
 def figure(value: float, *, is_share: bool, signed: bool = False) -> str:
     """Accuracy in percent, and other metrics on their own scale."""

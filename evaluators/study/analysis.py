@@ -11,8 +11,6 @@ from evaluators.study.findings import Comparison, Result, Table, Verdict
 from evaluators.study.scoring import ScoredCell
 from evaluators.tasks.task import Item, Variant
 
-__all__ = ["tabulate"]
-
 _COUNTS = ("unparsed", "errors", "pending", "shortened", "input_tokens", "output_tokens")
 
 

@@ -10,11 +10,9 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.prompt_values import PromptValue, StringPromptValue
 
 from ensprompt_chains import hold_out
-from ensprompt_chains.toolkit import draw
+from ensprompt_chains.seeding import draw
 from evaluators.study.engine import Request
 from evaluators.tasks.task import Task
-
-__all__ = ["TURN", "Cell", "Prompted", "in_turns"]
 
 TURN = 64
 

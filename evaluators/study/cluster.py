@@ -20,10 +20,8 @@ from ensprompt_chains import InputError, ModelError
 from evaluators.study.engine import Engine, Reply, Request
 from evaluators.study.spec import ModelOptions
 
-__all__ = ["Workers", "connect", "for_workers", "loopback_only"]
-
 _SECONDS_TO_START = 120
-_MOST_DEATHS = 4
+_MAX_DEATHS = 4
 
 
 @contextmanager
@@ -124,7 +122,7 @@ class Workers:
 
     def ask(self, request: Request, prompts: Sequence[PromptValue]) -> list[Reply]:
         self._replenish()
-        for _ in range(_MOST_DEATHS):
+        for _ in range(_MAX_DEATHS):
             worker = self._next_idle()
             try:
                 replies: list[Reply] = ray.get(worker.ask.remote(request, prompts))
@@ -137,7 +135,7 @@ class Workers:
                 self._idle.put(worker)
                 return replies
         raise ModelError(
-            f"{_MOST_DEATHS} Ray workers died on one batch. Check that each machine has this "
+            f"{_MAX_DEATHS} Ray workers died on one batch. Check that each machine has this "
             f"package and enough memory, and run again. Ray said: {last_words}"
         )
 

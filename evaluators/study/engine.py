@@ -10,12 +10,12 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from ensprompt_chains import InputError, ModelUnavailableError, load_model
+from ensprompt_chains.answers.finish_reasons import reply_text
 from ensprompt_chains.errors import require
-from ensprompt_chains.toolkit import USUAL_MAX_TOKENS, reply_text, secrets_of, without_secrets
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
+from ensprompt_chains.models.secrets import secrets_of, without_secrets
 from evaluators.study.identity import describe_model, unbound
 from evaluators.study.spec import ModelOptions
-
-__all__ = ["Engine", "Reply", "Request", "raise_if_fatal"]
 
 Model = Runnable[Any, Any]
 
@@ -52,7 +52,7 @@ class Engine:
                 f"The model is a {type(self._given).__name__}. Give a LangChain model, or a name "
                 "such as 'huggingface:HuggingFaceTB/SmolLM2-135M-Instruct'."
             )
-        model = self.model(USUAL_MAX_TOKENS)
+        model = self.model(DEFAULT_MAX_TOKENS)
         self.inner, _ = unbound(model)
         batches = hasattr(self.inner, "count_prompt_tokens")
         runs_here = batches or hasattr(getattr(self.inner, "llm", self.inner), "pipeline")
@@ -71,7 +71,7 @@ class Engine:
             if isinstance(model, str):
                 usual = load_model(model, **self.options.options)
                 # A model that thinks first has far more room than a task asks for.
-                keeps = max_tokens == USUAL_MAX_TOKENS or getattr(usual, "thinks", False)
+                keeps = max_tokens == DEFAULT_MAX_TOKENS or getattr(usual, "thinks", False)
                 model = usual if keeps else load_model(model, **settings)
             elif self.options.is_local:
                 model = model.bind(max_tokens=settings["max_tokens"])
@@ -88,7 +88,7 @@ class Engine:
     @property
     def notes(self) -> list[str]:
         """What a reader of the results must know about the model."""
-        settings, label = self.settings(USUAL_MAX_TOKENS), self.options.label
+        settings, label = self.settings(DEFAULT_MAX_TOKENS), self.options.label
         if "instance" in settings:
             return [f"{label} is arbitrary code, so a later run does not reuse its replies."]
         if settings.get("temperature", 1 if self.is_hosted else 0):
@@ -97,8 +97,9 @@ class Engine:
 
     def check(self) -> None:
         """Raise if the model's server cannot be reached."""
-        if hasattr(self.inner, "check_connection"):
-            self.inner.check_connection()
+        from ensprompt_chains.models.registry import backend_for
+
+        backend_for(self.inner).check_connection()
 
     def ask(self, request: Request, prompts: Sequence[PromptValue]) -> list[Reply]:
         """A reply or an error for each prompt. Raises what every further call would meet too."""

@@ -7,14 +7,12 @@ from typing import Any
 from langchain_core.prompts import BasePromptTemplate
 
 from ensprompt_chains import Recipe, few_shot_chain
-from ensprompt_chains.toolkit import write_pool
+from ensprompt_chains.chains.recipe import write_pool
 from evaluators.study.cells import Cell
 from evaluators.study.engine import Engine, Request
 from evaluators.study.identity import digest, digest_of_rows, merged, storable, unbound
 from evaluators.study.store import Store
 from evaluators.tasks.task import Task, Variant
-
-__all__ = ["CellMaker", "file_name"]
 
 
 def file_name(*parts: str | None) -> str:

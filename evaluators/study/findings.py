@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from evaluators.summary import Summary
 
-__all__ = ["Comparison", "Findings", "Result", "Table", "Verdict"]
-
 Verdict = Literal["better", "worse", "no detectable difference"]
 
 

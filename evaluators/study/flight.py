@@ -10,8 +10,6 @@ from langchain_core.prompt_values import PromptValue
 
 from evaluators.study.engine import Reply, Request
 
-__all__ = ["Asker", "Flight"]
-
 Label = TypeVar("Label")
 Prompts = Sequence[PromptValue]
 

@@ -20,8 +20,6 @@ from evaluators.study.spec import ModelOptions, Study
 from evaluators.study.store import FILE_NAME, NotBegunError, Store, open_store
 from evaluators.terminal import columns, printable
 
-__all__ = ["Forecast", "ModelForecast", "dry_run"]
-
 _BYTES_PER_TOKEN = 4
 
 

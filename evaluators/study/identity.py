@@ -12,17 +12,14 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import BaseModel, SecretStr
 
-from ensprompt_chains.toolkit import is_secret, without_secrets
-from evaluators.study.weights import digest_of_pipeline
+from ensprompt_chains.models.secrets import is_secret, without_secrets
 
-__all__ = [
-    "describe_model",
-    "digest",
-    "digest_of_rows",
-    "merged",
-    "storable",
-    "unbound",
-]
+
+def digest_of_pipeline(p):
+    from ensprompt_chains.models.huggingface.weights import digest_of_pipeline
+
+    return digest_of_pipeline(p)
+
 
 # These change how a reply is fetched or traced, not what it says. `i` counts a fake's calls.
 _INCIDENTAL = re.compile(

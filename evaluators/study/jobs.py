@@ -14,8 +14,6 @@ from evaluators.study.plan import PlannedTask
 from evaluators.study.spec import ModelOptions
 from evaluators.study.store import Store
 
-__all__ = ["Job", "cells_of", "job_maker"]
-
 
 class Job(NamedTuple):
     """A model, and the Ray workers that run it if this process does not."""

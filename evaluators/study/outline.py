@@ -9,10 +9,8 @@ from langchain_core.language_models import LLM
 from pydantic import PrivateAttr
 
 from ensprompt_chains import ModelError, load_model
-from ensprompt_chains.models.local import Checkpoint, context_of, token_ids
-from evaluators.study.weights import digest_of_checkpoint
-
-__all__ = ["Outline"]
+from ensprompt_chains.models.huggingface import Checkpoint, context_of, token_ids
+from ensprompt_chains.models.huggingface.weights import digest_of_checkpoint
 
 
 class Outline(LLM):

@@ -9,15 +9,13 @@ from langchain_core.prompts import BasePromptTemplate
 from ensprompt_chains import FORMATS, InputError, Recipe, Selection
 from ensprompt_chains.errors import look_up
 from evaluators.study.entering import file_name
-from evaluators.study.spec import MOST_VARIANTS, Study
+from evaluators.study.spec import MAX_VARIANTS, Study
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.task import Task, Variant
 from evaluators.tasks.translation import is_translation
 
-__all__ = ["PlannedTask", "plan"]
-
-MOST_REPLIES = 50_000_000
+MAX_REPLIES = 50_000_000
 
 
 class PlannedTask(NamedTuple):
@@ -35,10 +33,10 @@ def plan(study: Study) -> list[list[PlannedTask]]:
     for name in study.selectors:
         Selection().replace(selector=name)
     count = len({"vanilla", *study.formats}) * max(len(study.selectors), 1) * len(study.seeds)
-    if count > MOST_VARIANTS:
+    if count > MAX_VARIANTS:
         raise InputError(
             f"Formats, selectors and seeds make {count:,} variants of each task, and "
-            f"{MOST_VARIANTS:,} is the most. Split the study."
+            f"{MAX_VARIANTS:,} is the most. Split the study."
         )
     _refuse_repeats("model", (model.label for model in study.models))
     planned: dict[tuple[int, bool, str | None], PlannedTask] = {}
@@ -58,9 +56,9 @@ def plan(study: Study) -> list[list[PlannedTask]]:
 
 
 def _check_size(replies: int) -> None:
-    if replies > MOST_REPLIES:
+    if replies > MAX_REPLIES:
         raise InputError(
-            f"The study has at least {replies:,} replies, and {MOST_REPLIES:,} is the most. "
+            f"The study has at least {replies:,} replies, and {MAX_REPLIES:,} is the most. "
             "Split it, or set `limit`."
         )
 

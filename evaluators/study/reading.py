@@ -13,8 +13,6 @@ from evaluators.study.findings import Findings
 from evaluators.study.scoring import score_cell
 from evaluators.study.store import Store, StoredCell
 
-__all__ = ["Metrics", "read_findings"]
-
 GivenMetric = str | Metric | ScoreFunction
 
 

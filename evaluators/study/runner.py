@@ -10,8 +10,6 @@ from evaluators.study.engine import Engine, Reply
 from evaluators.study.flight import Asker, Flight
 from evaluators.study.store import Store
 
-__all__ = ["PATIENCE", "Runner"]
-
 Work = Iterable[tuple[Cell, Sequence[int]]]
 
 PATIENCE = 100  # Failures in a row.

@@ -20,8 +20,6 @@ from evaluators.study.runner import Runner
 from evaluators.study.spec import Study
 from evaluators.study.store import Store, open_store
 
-__all__ = ["load_findings", "run_info", "run_study"]
-
 Folder = str | os.PathLike[str]
 
 _PACKAGES = (

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensprompt_chains import extract_answer
-from ensprompt_chains.toolkit import ReplyParser
+from ensprompt_chains.answers.output_parser import ReplyParser
 from evaluators.metrics.base import Array, Metric
 from evaluators.study.store import Store, StoredCell, Trial
 from evaluators.summary import prediction_for
 from evaluators.tasks.task import Item
-
-__all__ = ["ScoredCell", "score_cell"]
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,7 @@ from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
 
-__all__ = ["MOST_VARIANTS", "ModelOptions", "Several", "Study", "load_study"]
-
-MOST_VARIANTS = 10_000
+MAX_VARIANTS = 10_000
 _SPELLINGS = dict.fromkeys(["max_new_tokens", "max_completion_tokens"], "max_tokens")
 _BUNDLED = files(__package__).joinpath("paper")
 PAPER_STUDIES = {
@@ -30,8 +28,8 @@ def _several(given: Any) -> Any:
         given = [name.strip() for name in given.split(",")]
     if not isinstance(given, list | tuple | range):
         return [given]
-    if len(given) > MOST_VARIANTS:
-        raise ValueError(f"give at most {MOST_VARIANTS:,} values")
+    if len(given) > MAX_VARIANTS:
+        raise ValueError(f"give at most {MAX_VARIANTS:,} values")
     return [*dict.fromkeys(given)]
 
 

@@ -16,8 +16,6 @@ from evaluators.study.engine import Reply
 from evaluators.study.identity import digest
 from evaluators.tasks.task import Item
 
-__all__ = ["FILE_NAME", "NotBegunError", "Store", "StoredCell", "Trial", "open_store"]
-
 VERSION = 1
 FILE_NAME = "store.sqlite"
 _APPLICATION_ID = int.from_bytes(b"ENSP")

@@ -4,9 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ensprompt_chains import AnswerKind, InputError, extract_answer
-from ensprompt_chains.toolkit import comparable
-
-__all__ = ["infer_kind"]
+from ensprompt_chains.selectors.holdout import comparable
 
 _NUMBER = re.compile(r"[-+]?[$€£]?(?!0\d)(\d+|\d{1,3}(,\d{3})+)(\.\d+|/\d+)?%?")
 _DIGITS = re.compile(r"[-+$€£%\d.,/]+")
@@ -14,8 +12,8 @@ _NUMERIC_DATE = re.compile(r"\d\d?[-./](?P<second>\d\d?)[-./]\d{4}")
 _LETTER = re.compile(r"\(?[a-j]\)?")
 _LONGEST_LABEL = 60
 _LONGEST_DATE = len("September 30th, 2021")
-_MOST_LABELS = 500
-_MOST_NUMERIC_LABELS = 10
+_MAX_LABELS = 500
+_MAX_NUMERIC_LABELS = 10
 
 
 def infer_kind(targets: Sequence[str]) -> AnswerKind:
@@ -27,7 +25,7 @@ def infer_kind(targets: Sequence[str]) -> AnswerKind:
     if all(map(_LETTER.fullmatch, values)):
         return "choice"
     if all(map(_NUMBER.fullmatch, values)):
-        is_scale = len(values) <= min(_MOST_NUMERIC_LABELS, len(targets) / 4) and all(
+        is_scale = len(values) <= min(_MAX_NUMERIC_LABELS, len(targets) / 4) and all(
             map(str.isdigit, values)
         )
         # Codes such as 1.1 and 1.10 are one number, but two labels.
@@ -41,7 +39,7 @@ def infer_kind(targets: Sequence[str]) -> AnswerKind:
         )
     if all(len(value) <= _LONGEST_DATE and extract_answer(value, "date") for value in values):
         return "date"
-    if recurs and len(values) <= _MOST_LABELS and max(map(len, values)) <= _LONGEST_LABEL:
+    if recurs and len(values) <= _MAX_LABELS and max(map(len, values)) <= _LONGEST_LABEL:
         return "label"
     odd = [one for one in targets if not _DIGITS.fullmatch(one)]
     if odd and len(odd) <= len(targets) / 10:

@@ -11,20 +11,6 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
-__all__ = [
-    "Row",
-    "aqua",
-    "big_bench",
-    "big_bench_choices",
-    "csqa",
-    "gsm8k",
-    "known_unknowns",
-    "records",
-    "sports",
-    "strategyqa",
-    "worked",
-]
-
 Row = dict[str, Any]
 
 

@@ -10,8 +10,6 @@ from evaluators.tasks.downloads import paper_file
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.task import Item, Task, sampled
 
-__all__ = ["BENCHMARKS", "benchmark_task"]
-
 _SMALL_POOL = 20
 
 

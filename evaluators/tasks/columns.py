@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ensprompt_chains import AnswerKind, InputError, Layout
-from ensprompt_chains.toolkit import literal, names_an_answer
+from ensprompt_chains.prompts.filling import literal
+from ensprompt_chains.selectors.fields import names_an_answer
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import PromptFields
 from evaluators.tasks.sources import RowSource
 
-__all__ = ["Columns", "columns_for_prompt", "default_layout", "named_columns"]
-
 _INDEX = re.compile("column 1|Unnamed: 0")  # The nameless first column that pandas writes.
-_MOST_LISTED_LABELS = 30
+_MAX_LISTED_LABELS = 30
 _INSTRUCTIONS: dict[AnswerKind | None, str] = {
     "choice": "answer with the letter of the correct option",
     "number": "answer with a number",
@@ -99,7 +98,7 @@ def default_layout(
     instruction = options.instruction
     if instruction is None:
         wanted = _INSTRUCTIONS.get(kind, "give your answer")
-        if len(labels) > _MOST_LISTED_LABELS and kind == "label":
+        if len(labels) > _MAX_LISTED_LABELS and kind == "label":
             wanted = "answer with its label"
         listed = (" or " if kind == "yes_no" else ", ").join(labels)
         instruction = f"Instruction: Read the input and {wanted.format(listed)}."

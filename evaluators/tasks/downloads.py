@@ -6,9 +6,7 @@ from pathlib import Path
 
 from ensprompt_chains import InputError
 from ensprompt_chains.errors import require
-from ensprompt_chains.toolkit import cache_folder
-
-__all__ = ["download", "paper_file"]
+from ensprompt_chains.paths import cache_folder
 
 _RELEASE = (
     "https://raw.githubusercontent.com/JamyDon/Format-Beats-Descriptions/"

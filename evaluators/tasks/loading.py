@@ -12,8 +12,6 @@ from evaluators.tasks.tabular import tabular_task
 from evaluators.tasks.task import Task
 from evaluators.tasks.translation import DIRECTIONS, is_translation, translation_task
 
-__all__ = ["BUILT_IN", "load_task", "task_from"]
-
 BUILT_IN = ("demo", *BENCHMARKS, *DIRECTIONS)
 
 

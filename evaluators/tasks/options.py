@@ -9,8 +9,6 @@ from pydantic import BaseModel, BeforeValidator, PositiveInt, SkipValidation, Va
 from ensprompt_chains import AnswerKind, InputError
 from ensprompt_chains.errors import explain_invalid, unknown
 
-__all__ = ["Names", "TaskOptions"]
-
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda one: (one,) if isinstance(one, str) else one)
 ]

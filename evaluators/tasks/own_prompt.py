@@ -7,9 +7,8 @@ from langchain_core.prompts import (
 )
 
 from ensprompt_chains import InputError
-from ensprompt_chains.toolkit import FewShot, names_an_answer
-
-__all__ = ["PromptFields", "fields_in"]
+from ensprompt_chains.prompts.ensemble import FewShot
+from ensprompt_chains.selectors.fields import names_an_answer
 
 
 class PromptFields(NamedTuple):

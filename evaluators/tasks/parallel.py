@@ -12,8 +12,6 @@ from pathlib import Path
 from ensprompt_chains import InputError, read_examples
 from evaluators.progress import progress_bar
 
-__all__ = ["Pair", "aligned_pairs", "read_pairs"]
-
 Pair = tuple[str, str]
 
 _LONGEST_LINE = 10_000_001

@@ -8,8 +8,6 @@ from typing import Any
 from ensprompt_chains import InputError, match_columns, read_examples
 from ensprompt_chains.errors import require, unknown
 
-__all__ = ["HUB_PREFIX", "RowSource", "row_sources"]
-
 HUB_PREFIX = "hf:"
 Row = dict[str, Any]
 

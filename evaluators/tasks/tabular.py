@@ -13,15 +13,15 @@ from ensprompt_chains import (
     extract_answer,
     unify_labels,
 )
-from ensprompt_chains.toolkit import USUAL_MAX_TOKENS, comparable, draw
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
+from ensprompt_chains.seeding import draw
+from ensprompt_chains.selectors.holdout import comparable
 from evaluators.tasks.answer_kinds import infer_kind
 from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout, named_columns
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
 from evaluators.tasks.sources import RowSource, row_sources
 from evaluators.tasks.task import Item, Task, sampled
-
-__all__ = ["tabular_task"]
 
 Row = dict[str, Any]
 
@@ -74,7 +74,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         ),
         kind=kind,
         labels=labels if kind == "label" else None,
-        max_tokens=max(USUAL_MAX_TOKENS, longest // 2),
+        max_tokens=max(DEFAULT_MAX_TOKENS, longest // 2),
         selectors=("own",) if own else ("random", "bm25"),
         own_prompt=options.prompt,
         own_examples=own_examples,

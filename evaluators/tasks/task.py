@@ -17,11 +17,11 @@ from ensprompt_chains import (
     Selection,
 )
 from ensprompt_chains.errors import look_up
-from ensprompt_chains.toolkit import USUAL_MAX_TOKENS, comparable, draw
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
+from ensprompt_chains.seeding import draw
+from ensprompt_chains.selectors.holdout import comparable
 from evaluators.metrics.accuracy import ScoreFunction
 from evaluators.metrics.base import Metric
-
-__all__ = ["Item", "Task", "Variant", "sampled"]
 
 
 class Item(NamedTuple):
@@ -78,7 +78,7 @@ class Task:
     labels: tuple[str, ...] | None = None
     metric: str | Metric | ScoreFunction = "accuracy"
     target_language: str | None = None
-    max_tokens: int = USUAL_MAX_TOKENS
+    max_tokens: int = DEFAULT_MAX_TOKENS
     #: The selectors to compare unless the user names others.
     selectors: tuple[str, ...] = ("random", "bm25")
     #: The examples for the selector `fixed`, where they are not drawn from the pool.

@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ensprompt_chains import InputError, Pool, translation_recipe
-from ensprompt_chains.toolkit import language_name, translation_examples
+from ensprompt_chains.chains.translation import language_name, translation_examples
 from evaluators.tasks.downloads import download, paper_file
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.parallel import Pair, aligned_pairs, read_pairs
 from evaluators.tasks.task import Item, Task, sampled
-
-__all__ = ["DIRECTIONS", "is_translation", "translation_task"]
 
 # Each file's name gives the order of its columns.
 _CORPORA = {

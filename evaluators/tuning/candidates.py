@@ -11,10 +11,8 @@ from ensprompt_chains.errors import explain_invalid, look_up
 from evaluators.study.spec import Several
 from evaluators.tasks.task import Task, Variant
 
-__all__ = ["Candidate", "Space"]
-
-MOST_CANDIDATES = 2000
-_USUAL_K = 4
+MAX_CANDIDATES = 2000
+_DEFAULT_K = 4
 
 
 class Candidate(NamedTuple):
@@ -37,7 +35,7 @@ class Space(BaseModel, frozen=True):
         "random",
         "bm25",
     )
-    k: Annotated[tuple[PositiveInt, ...], Several, Field(min_length=1)] = (2, _USUAL_K, 8)
+    k: Annotated[tuple[PositiveInt, ...], Several, Field(min_length=1)] = (2, _DEFAULT_K, 8)
     seeds: Annotated[tuple[int, ...], Several, Field(min_length=1)] = (0, 1, 2)
 
     @classmethod
@@ -56,15 +54,15 @@ class Space(BaseModel, frozen=True):
     def baseline(self, task: Task) -> Variant:
         """The user's prompt, or else Vanilla with random examples."""
         selector = "random" if task.own_prompt is None else "own"
-        k = min(_USUAL_K, max(len(task.pool), 1))
+        k = min(_DEFAULT_K, max(len(task.pool), 1))
         return Variant("vanilla", selector, k, task.recipe.cot, self.seeds[0])
 
     def candidates(self, tasks: Sequence[Task]) -> list[Candidate]:
         """Every combination that gives another kind of prompt, the baseline's included."""
-        found = list(islice(chain(*map(self._combine, tasks)), MOST_CANDIDATES + 1))
-        if len(found) > MOST_CANDIDATES:
+        found = list(islice(chain(*map(self._combine, tasks)), MAX_CANDIDATES + 1))
+        if len(found) > MAX_CANDIDATES:
             raise InputError(
-                f"The search has too many candidates; {MOST_CANDIDATES:,} is the most. "
+                f"The search has too many candidates; {MAX_CANDIDATES:,} is the most. "
                 "Name fewer formats, selectors, values of k or seeds."
             )
         return found

@@ -13,8 +13,6 @@ from evaluators.study.store import Store
 from evaluators.tasks.task import Variant
 from evaluators.tuning.race import Round, calls_in
 
-__all__ = ["Search", "Tuning"]
-
 
 class Search(BaseModel, frozen=True):
     """It holds no scores: the best of many scores flatters its owner."""

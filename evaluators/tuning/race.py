@@ -7,8 +7,6 @@ import numpy as np
 
 from evaluators.metrics.base import Array
 
-__all__ = ["Outcomes", "Round", "calls_in", "race", "schedule"]
-
 # These were chosen on simulated grids and on benchmarks/grids/trec.jsonl.
 _ROUNDS = 12
 _FIRST_FIELD = 16

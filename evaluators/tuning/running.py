@@ -24,8 +24,6 @@ from evaluators.tuning.race import Outcomes, Round, calls_in, race, schedule
 from evaluators.tuning.split import FEWEST_ITEMS, Split, split
 from evaluators.tuning.trials import Trials
 
-__all__ = ["tune"]
-
 _CONFIRMING_SHARE = 1 / 3
 _UNFINISHED = "The search is unfinished. Run the same command to go on."
 SMALLEST_BUDGET = 3 * FEWEST_ITEMS

@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ensprompt_chains import InputError, Pool
-from ensprompt_chains.toolkit import comparable, draw
+from ensprompt_chains.seeding import draw
+from ensprompt_chains.selectors.holdout import comparable
 from evaluators.tasks.task import Item, Task
-
-__all__ = ["Split", "split"]
 
 FEWEST_ITEMS = 12  # Half of them confirm, and fewer than six can never show a gain.
 

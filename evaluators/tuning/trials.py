@@ -19,10 +19,8 @@ from evaluators.study.store import Store
 from evaluators.tasks.task import Item, Task, Variant
 from evaluators.tuning.race import Outcomes
 
-__all__ = ["Trials"]
-
 # A model may refuse an item or two whatever the prompt. More in a row is an outage.
-_MOST_BAD_ITEMS = 2
+_MAX_BAD_ITEMS = 2
 
 
 @dataclass
@@ -77,7 +75,7 @@ class Trials:
             ((cell, turn) for turn, cell in product(turns, cells)),
             advance=self.advance,
             retry=False,
-            patience=PATIENCE + _MOST_BAD_ITEMS * len(cells),
+            patience=PATIENCE + _MAX_BAD_ITEMS * len(cells),
         )
         self._failing.append((cells, positions))
         try:
@@ -106,7 +104,7 @@ class Trials:
         unanswered = list(Counter(position for position, _ in errors).values()).count(len(cells))
         if not gave_up and 2 * unanswered <= len(positions):
             self._failing.clear()
-        elif gave_up or sum(len(span) for _, span in self._failing) > _MOST_BAD_ITEMS:
+        elif gave_up or sum(len(span) for _, span in self._failing) > _MAX_BAD_ITEMS:
             raise ModelError(
                 "Tuning stopped, as most calls fail. Run it again to go on, or lower k if the "
                 f"prompts are too long; the replies are kept. The first failure: {errors[0][1]}"

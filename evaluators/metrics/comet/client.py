@@ -12,8 +12,6 @@ from typing import IO, Any, cast
 from ensprompt_chains.errors import ModelError
 from evaluators.metrics.comet.worker import REPLY_MARK
 
-__all__ = ["Worker"]
-
 
 class Worker:
     """A process that runs worker.py and answers one request at a time."""

@@ -11,9 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from ensprompt_chains.errors import ModelError, require
-from ensprompt_chains.toolkit import cache_folder
-
-__all__ = ["PYTHON_VARIABLE", "comet_python"]
+from ensprompt_chains.paths import cache_folder
 
 PYTHON_VARIABLE = "ENSPROMPT_COMET_PYTHON"
 COMET_RELEASE = "2.2.7"

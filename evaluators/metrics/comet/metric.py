@@ -17,8 +17,6 @@ from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.metrics.comet.client import Worker
 from evaluators.metrics.comet.environment import PYTHON_VARIABLE, comet_python
 
-__all__ = ["Comet"]
-
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.ckpt)")
 
 

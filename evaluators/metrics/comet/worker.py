@@ -19,8 +19,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import IO, Any
 
-__all__ = ["REPLY_MARK"]
-
 REPLY_MARK = b"reply "
 NO_COMET = (
     f"Cannot import unbabel-comet in {sys.executable}",

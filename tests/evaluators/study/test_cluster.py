@@ -99,7 +99,7 @@ def test_a_batch_that_kills_every_worker_ends_the_run(cluster, monkeypatch):
     def dies(prompt):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr("evaluators.study.cluster._MOST_DEATHS", 1)
+    monkeypatch.setattr("evaluators.study.cluster._MAX_DEATHS", 1)
     with pytest.raises(ModelError, match="Ray workers died"):
         run_study(demo(dies), ray=cluster.address)
 

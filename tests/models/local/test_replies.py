@@ -10,7 +10,7 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_huggingface import HuggingFacePipeline
 
 from ensprompt_chains import InputError, load_model
-from ensprompt_chains.models.local import LocalModel
+from ensprompt_chains.models.huggingface import LocalModel
 
 
 async def gather(stream):

@@ -1,0 +1,52 @@
+"""A prompt, a model and a parser, fitted to one another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.prompts import BaseChatPromptTemplate
+from langchain_core.runnables import Runnable, RunnableSequence
+
+from ensprompt_chains.answers import AnswerKind, extract_answer
+from ensprompt_chains.answers.output_parser import ReplyParser
+from ensprompt_chains.models.registry import backend_for, load_model, split_at_model
+from ensprompt_chains.prompts.boundaries import answer_cue, stop_strings
+from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+
+
+def few_shot_chain(
+    prompt: Runnable[Any, Any],
+    model: Runnable[Any, Any] | str,
+    *,
+    kind: AnswerKind | None = None,
+    choices: Sequence[str] | None = None,
+    stop: Sequence[str] | None = None,
+) -> RunnableSequence[Any, Any]:
+    """`prompt | model | parser`, returning the answer without an echo or a made-up next example.
+
+    With `kind`, it returns `extract_answer` of that text. `stop` replaces the stop strings
+    that are worked out from the prompt.
+    """
+    if kind is not None:
+        extract_answer("", kind, choices)  # A wrong kind fails now, not after the first call.
+    if isinstance(model, str):
+        model = load_model(model)
+    before, model, after = split_at_model(model)
+    backend = backend_for(model)
+    continues_text = backend.continues_text(chat_prompt=isinstance(prompt, BaseChatPromptTemplate))
+
+    if stop is None:
+        stop = stop_strings(prompt, continues_text=continues_text)
+    parser = ReplyParser(
+        stop=(stop,) if isinstance(stop, str) else tuple(stop),
+        cue=answer_cue(prompt),
+        skip_preamble=not continues_text and "\n" in stop,
+        kind=kind,
+        choices=None if choices is None else tuple(choices),
+    )
+    # Stops only save work; the parser cuts in any case.
+    if options := backend.call_options(parser.stop, continues_text=continues_text):
+        model = model.bind(**options)
+    room = backend.max_prompt_tokens
+    if room and isinstance(prompt, EnsembleTemplate) and not prompt.max_prompt_tokens:
+        prompt = prompt.replace(max_prompt_tokens=room, count_tokens=backend.count_tokens)
+    return RunnableSequence(prompt, *before, model, *after, parser, name="few_shot_chain")

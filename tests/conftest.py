@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
@@ -52,3 +54,37 @@ def ensprompt(monkeypatch, capsys):
         return subprocess.CompletedProcess(arguments, code or 0, out, err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def need_parser():
+    """Skips the test unless a language has a spaCy model. CI must have German and English."""
+
+    def need(language):
+        if any(
+            name.startswith(f"{language}_") for name in entry_points(group="spacy_models").names
+        ):
+            return
+        required = os.environ.get("CI") == "true" and language in ("de", "en")
+        (pytest.fail if required else pytest.skip)(f"needs a {language} parser: .ci/spacy-models")
+
+    return need
+
+
+@pytest.fixture(scope="session")
+def parser_of():
+    """Makes a pipeline that gives each text the tree listed for it, and records what it parses."""
+    spacy = pytest.importorskip("spacy")
+
+    def make(trees):
+        nlp = spacy.blank("xx")
+        nlp.parsed = []
+
+        def parse(text):
+            nlp.parsed.append(text)
+            return spacy.tokens.Doc(nlp.vocab, **trees[text])
+
+        nlp.tokenizer = parse
+        return nlp
+
+    return make

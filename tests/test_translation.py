@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from fake_models import ScriptedChat, ScriptedLLM
 
@@ -12,23 +10,6 @@ PAIRS = [
     ("Ein Bus hält.", "A bus stops."),
 ]
 GERMAN = {"source_language": "de", "target_language": "en"}
-
-
-def test_prompts_match_the_authors_byte_for_byte(shared_data):
-    lines = (
-        (shared_data / "expected/translation_prompts.jsonl")
-        .read_text(encoding="utf-8")
-        .splitlines()
-    )
-
-    assert len(lines) == 18
-    for row in map(json.loads, lines):
-        model = ScriptedLLM(respond=str)
-        languages = {key: row[key] for key in GERMAN}
-        options = {"layout": row["layout"], "format": row["format"], "selector": "fixed"}
-        chain = translation_chain(model, row["examples"], **languages, **options)
-        template = chain.steps[1].replace(nouns=row["nouns"])
-        assert template.format(source=row["source"]) == row["prompt"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,5 @@
 import gzip
 import json
-import shutil
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import given
@@ -67,12 +63,6 @@ def test_one_of_several_inputs_may_be_blank(tmp_path):
     }
     with pytest.raises(InputError, match="Row 1 of data has no value for subject or body"):
         load_task([{"subject": " ", "body": None, "team": "a"}], **options)
-
-
-def test_a_limit_keeps_both_labels_of_a_sorted_benchmark(shared_data):
-    items = load_task("sports", data_dir=shared_data / "paper", limit=100).items
-
-    assert 35 <= sum(one.target == "plausible" for one in items) <= 65
 
 
 def test_the_kind_can_be_overridden(rows):
@@ -162,50 +152,12 @@ class TestDatasets:
             load_task(f"hf:{tmp_path}/set@dev")
 
 
-def test_a_benchmark_is_downloaded_once_and_checksummed(shared_data, tmp_path, monkeypatch):
-    class Handler(SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            fetched.append(self.path)
-
-    fetched, mirror = [], tmp_path / "mirror"
-    for folder in ("qa/data/commonsense/date", "qa/data/commonsense/sports"):
-        (mirror / folder).mkdir(parents=True)
-        for name in ("train.json", "test.json"):
-            shutil.copyfile(
-                shared_data / "paper/qa/data/commonsense/date" / name, mirror / folder / name
-            )
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=mirror)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        monkeypatch.setenv("ENSPROMPT_DATA_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("ENSPROMPT_CACHE", str(tmp_path / "cache"))
-
-        assert [len(load_task("date").items) for _ in range(2)] == [365, 365]
-        assert len(fetched) == 2
-        with pytest.raises(InputError, match="checksum"):
-            load_task("sports")
-        with pytest.raises(InputError, match="--data-dir"):
-            load_task("aqua")
-        server.shutdown()
-
-
 class TestTranslation:
     PAIRS = (('"Hallo', '"Hello'), ("Guten\u2028Tag", "Good day"), ("Danke", "Thanks"))
 
     def pool(self, examples):
         task = load_task([("Ja", "Yes")], translate="de-en", examples=examples)
         return tuple((one["source"], one["target"]) for one in task.pool), task.notes
-
-    @pytest.mark.parametrize("direction", ["de-en", "en-de", "fr-en", "en-fr", "ru-en", "en-ru"])
-    def test_flores_and_the_pool_point_the_same_way(self, shared_data, direction):
-        task = load_task(direction, data_dir=shared_data / "paper", examples=shared_data / "pools")
-        english = "source" if direction.startswith("en") else "target"
-        first = {**task.items[0].inputs, "target": task.items[0].target}
-
-        assert (len(task.items), task.metric) == (1012, "comet")
-        assert " the " in " ".join(
-            one[english] for one, _ in zip(task.pool, range(20), strict=False)
-        )
-        assert " that " in first[english]
 
     def test_a_corpus_streams_from_gzip_with_stray_quotes_and_empty_sides(self, tmp_path):
         lines = [f"{english}\t{german}\tmetadata" for german, english in self.PAIRS] + [

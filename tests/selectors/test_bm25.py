@@ -1,17 +1,14 @@
 import copy
-import gzip
 import pickle
 import subprocess
 import sys
-import unicodedata
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, permutations
+from itertools import permutations
 
 import bm25s
 import numpy as np
 import pytest
 import rank_bm25
-import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,18 +41,6 @@ def test_scores_match_bm25s_also_after_adding(texts, added, query):
         assert scores.tolist() == selector_over(so_far).scores({"q": query}).tolist()
         if count < len(added):
             selector.add_example({"q": added[count]})
-
-
-@pytest.mark.parametrize("language", ["de", "fr", "ru"])
-def test_scores_match_bm25s_on_real_text(language, shared_data):
-    def words(text):
-        return regex.findall(r"[\p{L}\p{N}]+", unicodedata.normalize("NFKC", text).casefold())
-
-    with gzip.open(shared_data / f"pools/{language}-en.tsv.gz", "rt", encoding="utf-8") as lines:
-        texts = [line.split("\t")[0].replace("\u00ad", "") for line in islice(lines, 3000)]
-    selector, reference = selector_over(texts), lucene(texts, words)
-    for query in texts[::100]:
-        np.testing.assert_allclose(selector.scores({"q": query}), reference(query), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

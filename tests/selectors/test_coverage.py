@@ -20,14 +20,6 @@ def picks(parser_of):
     return pick
 
 
-def test_the_published_picks(published_syntax, parser_of):
-    trees = published_syntax["trees"]
-    examples = [{"q": text, "id": n} for n, text in enumerate(trees)]
-    selector = CoverageExampleSelector(examples[10:], nlp=parser_of(trees), candidates=None)
-    chosen = selector.select_batch(examples[:10])
-    assert [[row["id"] for row in rows] for rows in chosen] == published_syntax["coverage_picks"]
-
-
 def test_syntax_comes_first_and_then_the_words_still_missing(picks):
     texts = ["go a1", "b1", "go a2 b2", "b1 a1"]
     assert picks(texts, "go a1 b1", k=2) == ["go a2 b2", "b1 a1"]

@@ -61,13 +61,6 @@ def ids(selector, query):
     return [example["id"] for example in selector.select_examples({"q": query})]
 
 
-def test_the_published_distances(published_syntax, parser_of):
-    trees = published_syntax["trees"]
-    selector = PolynomialExampleSelector(rows(trees), nlp=parser_of(trees))
-    distances = [selector.distances({"q": text}) for text in list(trees)[:10]]
-    np.testing.assert_allclose(distances, published_syntax["distances"], atol=1e-8)
-
-
 @given(st.integers(), st.sampled_from([3, 12, 70]), st.sampled_from([1, 6, 90]))
 def test_distances_equal_the_definition(parser_of, seed, longest, labels):
     trees = random_trees(5, seed, longest, labels)

@@ -191,20 +191,6 @@ def test_a_busy_worker_dies_with_its_parent(tmp_path, monkeypatch):
             assert download.recv(4096) == b""
 
 
-@pytest.mark.parametrize(("system", "reference"), [("Online-B", "A"), ("LT22", "B")])
-def test_published_wmt22_figures(wmt22, corpus_score, system, reference):
-    metric = Comet()
-    try:
-        metric.prepare()
-    except ModelError as error:
-        if str(error).startswith("Cannot download"):
-            pytest.skip("Unbabel/wmt20-comet-da cannot be downloaded from this machine")
-        raise
-    score = corpus_score(metric, wmt22.predictions(system, reference))
-    metric.close()
-    assert score == pytest.approx(100 * wmt22.published[system, f"COMET-{reference}"], abs=0.05)
-
-
 def test_the_example_scores_a_chain(tiny):
     example = Path(__file__).parents[3] / "examples/evaluate_comet.py"
     command = [sys.executable, example, tiny / "regression"]

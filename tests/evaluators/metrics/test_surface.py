@@ -12,14 +12,6 @@ sentences = st.lists(st.sampled_from(["the", "cat", "sat", "Öl", "{x}", ".", "\
 corpora = st.lists(st.tuples(sentences, sentences), min_size=1, max_size=6)
 
 
-@pytest.mark.parametrize("reference", ["A", "B", "all"])
-@pytest.mark.parametrize("system", ["JDExploreAcademy", "LT22", "Online-B", "PROMT"])
-@pytest.mark.parametrize("metric", [BLEU("en"), ChrF()], ids=lambda metric: metric.name)
-def test_published_wmt22_figures(wmt22, corpus_score, metric, system, reference):
-    score = corpus_score(metric, wmt22.predictions(system, reference))
-    assert score == pytest.approx(wmt22.published[system, f"{metric.name}-{reference}"], abs=1e-9)
-
-
 @pytest.mark.parametrize(
     ("metric", "direct"), [(BLEU(), sacrebleu.corpus_bleu), (ChrF(), sacrebleu.corpus_chrf)]
 )

@@ -24,9 +24,9 @@ def test_choosing_one_of_a_studys_models_keeps_its_layout():
     assert model.layout == "xglm"
 
 
-def test_the_qa_studies_show_the_authors_examples(ensprompt, server, shared_data, out):
+def test_the_qa_studies_show_the_authors_examples(ensprompt, server, shared_data, tmp_path):
     options = ["--model", "openai:m", "--base-url", server.url, "--metric", "accuracy", "--json"]
-    options += ["--limit", 1, "--data-dir", shared_data / "paper", "--out", out]
+    options += ["--limit", 1, "--data-dir", shared_data / "paper", "--out", tmp_path]
     for name in ("paper/qa-small", "paper/qa-gpt"):
         results = json.loads(ensprompt("run", name, *options).stdout)["results"]
         assert [one["n"] for one in results] == [1] * 36
@@ -37,7 +37,7 @@ def test_the_qa_studies_show_the_authors_examples(ensprompt, server, shared_data
     assert len(vanilla & published) == 18
 
 
-def test_the_translation_studies_run_and_share_replies(server, shared_data, tmp_path, out):
+def test_the_translation_studies_run_and_share_replies(server, shared_data, tmp_path):
     pytest.importorskip("de_core_news_sm")
     with gzip.open(shared_data / "pools" / "de-en.tsv.gz", "rb") as lines:
         (tmp_path / "de-en.tsv").write_bytes(b"".join(islice(lines, 12)))
@@ -45,6 +45,6 @@ def test_the_translation_studies_run_and_share_replies(server, shared_data, tmp_
     options |= {"limit": 1, "data_dir": shared_data / "paper", "examples": tmp_path}
     for name, formats in [("paper/translation", 6), ("paper/ablation", 5)]:
         study = load_study(name, **options)
-        findings = run_study(study.model_copy(update={"tasks": study.tasks[:1]}), out)
+        findings = run_study(study.model_copy(update={"tasks": study.tasks[:1]}), tmp_path / "run")
         assert [one.n for one in findings.results] == [1] * 5 * formats
     assert len(server.prompts) == len(set(server.prompts))

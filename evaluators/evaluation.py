@@ -14,7 +14,7 @@ from ensprompt_chains.answers.finish_reasons import reply_text
 from ensprompt_chains.models.backend import unwrap
 from ensprompt_chains.models.registry import backend_for
 from ensprompt_chains.models.secrets import without_secrets
-from ensprompt_chains.prompts.guarding import guard_examples
+from ensprompt_chains.prompts.stock import guard_examples
 from evaluators.metrics.accuracy import FunctionMetric
 from evaluators.metrics.base import Metric
 from evaluators.metrics.named import load_metric

@@ -15,14 +15,14 @@ from langchain_core.prompts import (
 from langchain_core.prompts.message import BaseMessagePromptTemplate
 from pydantic import Field
 
+from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.prompts.ensemble import FewShot, fields_of
-from ensprompt_chains.prompts.filling import literal
+from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.renderer import Rendering
-from ensprompt_chains.prompts.running import RunnableEnsembleTemplate
+from ensprompt_chains.prompts.stock import FewShot, fields_of, literal
 
 
-class EnsembleChatPromptTemplate(RunnableEnsembleTemplate, FewShotChatMessagePromptTemplate):
+class EnsembleChatPromptTemplate(EnsembleTemplate, FewShotChatMessagePromptTemplate):
     """A `FewShotChatMessagePromptTemplate` with headed groups; ERR unless `format` says otherwise.
 
     Give it a `suffix` to make it end with the user's question, or nest it in a
@@ -46,7 +46,7 @@ class EnsembleChatPromptTemplate(RunnableEnsembleTemplate, FewShotChatMessagePro
     def from_prompt(cls, prompt: Any, **options: Any) -> Any:
         """An existing few-shot template, or a whole chat prompt that holds one, in a format."""
         if isinstance(prompt, FewShot):
-            return cls(**cls._carried_over(prompt, options))
+            return cls(**cls._converted_fields(prompt, options))
         messages = list(getattr(prompt, "messages", ()))
         found = [i for i, part in enumerate(messages) if isinstance(part, FewShot)]
         if len(found) != 1:
@@ -56,7 +56,7 @@ class EnsembleChatPromptTemplate(RunnableEnsembleTemplate, FewShotChatMessagePro
             )
         inner = cls.from_prompt(messages[found[0]], **options)
         if inner.grouping.format.lead_in and inner.lead_in and not inner.suffix:
-            _introduce_question(messages, inner.lead_in)
+            _add_lead_in(messages, inner.lead_in)
             inner = inner.replace(lead_in="")
         messages[found[0]] = inner
         fields = fields_of(prompt)
@@ -67,7 +67,7 @@ class EnsembleChatPromptTemplate(RunnableEnsembleTemplate, FewShotChatMessagePro
         return self._output(self.render(kwargs))
 
     async def aformat_messages(self, **kwargs: Any) -> list[BaseMessage]:
-        return await self._unblocked(self.format_messages, kwargs)
+        return await run_in_thread(lambda: self.format_messages(**kwargs))
 
     def to_prompt_value(self, rendering: Rendering) -> ChatPromptValue:
         return ChatPromptValue(messages=self._output(rendering))
@@ -79,18 +79,18 @@ class EnsembleChatPromptTemplate(RunnableEnsembleTemplate, FewShotChatMessagePro
 
     def _output(self, rendering: Rendering) -> list[BaseMessage]:
         messages: list[BaseMessage] = []
-        waiting = ""  # Text that opens the next user message.
+        pending = ""  # Text that opens the next user message.
         for segment in rendering.segments:
             if segment.messages and self.style == "turns":
-                messages += _opened_with(waiting, segment.messages)
-                waiting = ""
+                messages += _prepend_text(pending, segment.messages)
+                pending = ""
             else:
                 turns = "\n".join(message.text for message in segment.messages)
-                waiting += segment.text + turns + segment.end
-        return [*messages, HumanMessage(waiting)] if waiting else messages
+                pending += segment.text + turns + segment.end
+        return [*messages, HumanMessage(pending)] if pending else messages
 
 
-def _opened_with(text: str, turns: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+def _prepend_text(text: str, turns: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
     if not text:
         return turns
     first, *rest = turns
@@ -101,7 +101,7 @@ def _opened_with(text: str, turns: Sequence[BaseMessage]) -> Sequence[BaseMessag
     return [first.model_copy(update={"content": content}), *rest]
 
 
-def _introduce_question(messages: list[Any], lead_in: str) -> None:
+def _add_lead_in(messages: list[Any], lead_in: str) -> None:
     """Put the lead-in at the top of the last user message of a chat prompt."""
     asked = [i for i, part in enumerate(messages) if isinstance(part, HumanMessagePromptTemplate)]
     if not asked:

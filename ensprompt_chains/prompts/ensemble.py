@@ -1,50 +1,36 @@
-"""What the string and the chat template share: options, selection and the token budget."""
+"""What the string and the chat template share: options, selection, batches, the token budget."""
 
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, Self
 
 from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.prompt_values import PromptValue
-from langchain_core.prompts import (
-    BasePromptTemplate,
-    FewShotChatMessagePromptTemplate,
-    FewShotPromptTemplate,
-)
+from langchain_core.prompts import BasePromptTemplate, FewShotPromptTemplate
 from langchain_core.prompts.string import get_template_variables
+from langchain_core.runnables import RunnableConfig, RunnablePassthrough, ensure_config
+from langchain_core.runnables.config import get_config_list, merge_configs
 from pydantic import ConfigDict, Field
 
+from ensprompt_chains.concurrency import call_sync_or_async, run_in_thread
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.prompts import tracing
-from ensprompt_chains.prompts.filling import fill, speller
-from ensprompt_chains.prompts.grouping import Grouping, strongest
-from ensprompt_chains.prompts.renderer import Rendering, Separators, render
-from ensprompt_chains.selectors.adapters import ListedExamples, adapt
-from ensprompt_chains.selectors.base import Example, ExampleSelector
+from ensprompt_chains.prompts.formats import Grouping, strongest
+from ensprompt_chains.prompts.renderer import Rendering, Separators, format_example, render
+from ensprompt_chains.prompts.stock import (
+    FewShot,
+    fields_of,
+    format_template,
+    has_own_formatting,
+    source_of,
+)
+from ensprompt_chains.selectors.adapters import ForeignSelector
+from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import input_text, names_an_answer
-from ensprompt_chains.selectors.holdout import own_row
 
-FewShot = FewShotPromptTemplate | FewShotChatMessagePromptTemplate
-
-
-def fields_of(prompt: BasePromptTemplate[Any]) -> dict[str, Any]:
-    """The arguments that would build this prompt again."""
-    return {name: getattr(prompt, name) for name in type(prompt).model_fields}
-
-
-def has_own_formatting(prompt: FewShot) -> bool:
-    """Whether the prompt is of a user's subclass that changes how it is formatted."""
-    method = "format" if isinstance(prompt, FewShotPromptTemplate) else "format_messages"
-    module = getattr(type(prompt), method).__module__
-    return not module.startswith(("langchain_core.", "ensprompt_chains."))
-
-
-def source_of(prompt: Any) -> ExampleSelector:
-    """Where a few-shot template, ours or stock, gets its examples."""
-    if prompt.example_selector is None:
-        return ListedExamples(prompt.examples)
-    return adapt(prompt.example_selector)
+Configs = RunnableConfig | list[RunnableConfig] | None
+Selected = tuple[dict[str, Any], list[Example]]
 
 
 class _SelectorInputs(dict[str, Any]):
@@ -110,7 +96,8 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             )
         _ = self.grouping  # A wrong format fails now.
         self.input_variables = self._needed_variables(declared)
-        speller(self.example_prompt)(self.examples or [], 0)  # A faulty example fails now.
+        for position, example in enumerate(self.examples or []):
+            format_example(self.example_prompt, example, position)  # A faulty example fails now.
 
     def _needed_variables(self, declared: Sequence[str]) -> list[str]:
         needed = set(get_template_variables(self.prefix + self.suffix, self.template_format))
@@ -122,7 +109,7 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
         return sorted(needed.difference(self.partial_variables))
 
     @classmethod
-    def _carried_over(cls, prompt: FewShot, options: dict[str, Any]) -> dict[str, Any]:
+    def _converted_fields(cls, prompt: FewShot, options: dict[str, Any]) -> dict[str, Any]:
         """The arguments for `from_prompt`: the old prompt's, apart from its format."""
         if has_own_formatting(prompt):
             raise InputError(
@@ -149,14 +136,23 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
 
     def render(self, inputs: Mapping[str, Any]) -> Rendering:
         """The prompt for one input as labelled segments, with its examples and nouns."""
-        if self.examples is not None and own_row(inputs) is None:
-            return self._render(inputs, self.examples)
-        source = source_of(self)
-        return self._render(inputs, source.select_examples(self._for_selector(source, inputs)))
+        return self._render(inputs, source_of(self).select_examples(self._for_selector(inputs)))
 
     def render_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[Rendering]:
         """`render` for many inputs, with one call to the selector."""
         return list(map(self._render, inputs, self._select_batch(inputs)))
+
+    def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[PromptValue]:
+        if selected := self._select_together(inputs):
+            return self._format_batch(selected, config, **kwargs)
+        return super().batch(inputs, config, **kwargs)
+
+    async def abatch(
+        self, inputs: list[Any], config: Configs = None, **kwargs: Any
+    ) -> list[PromptValue]:
+        if selected := await run_in_thread(self._select_together, inputs):
+            return await run_in_thread(lambda: self._format_batch(selected, config, **kwargs))
+        return await super().abatch(inputs, config, **kwargs)
 
     @abstractmethod
     def to_prompt_value(self, rendering: Rendering) -> PromptValue:
@@ -181,32 +177,59 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
         return True
 
     def _select_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[list[Example]]:
-        source = source_of(self)
-        return source.select_batch([self._for_selector(source, one) for one in inputs])
+        return source_of(self).select_batch(list(map(self._for_selector, inputs)))
 
-    def _for_selector(
-        self, source: ExampleSelector, inputs: Mapping[str, Any]
-    ) -> Mapping[str, Any]:
+    def _select_together(self, inputs: list[Any]) -> list[Selected]:
+        """Each input with its examples, or nothing if each must succeed or fail on its own."""
+        names = self.input_variables
+        rows = [one if isinstance(one, dict) else dict.fromkeys(names[:1], one) for one in inputs]
+        is_complete = all(name in row for row in rows for name in names)
+        if not is_complete or isinstance(source_of(self), ForeignSelector):
+            return []
+        try:
+            return list(zip(rows, self._select_batch(rows), strict=True))
+        except Exception:
+            return []
+
+    def _format_batch(
+        self, selected: list[Selected], config: Configs, return_exceptions: bool = False, **_: Any
+    ) -> list[Any]:
+        def format_one(examples: list[Example], inputs: dict[str, Any]) -> PromptValue:
+            return self.to_prompt_value(self._render(inputs, examples))
+
+        own = RunnableConfig(tags=self.tags or [], metadata=self.metadata or {})
+        configs = [merge_configs(one, own) for one in get_config_list(config, len(selected))]
+        outputs: list[Any] = []
+        for (inputs, examples), one in zip(selected, configs, strict=True):
+            try:
+                step = partial(format_one, examples)
+                outputs.append(self._call_with_config(step, inputs, one, "prompt"))
+            except Exception as error:
+                if not return_exceptions:
+                    raise
+                outputs.append(error)
+        return outputs
+
+    def _partials(self) -> dict[str, Any]:
+        return {key: one() if callable(one) else one for key, one in self.partial_variables.items()}
+
+    def _for_selector(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         """The inputs without a stray answer."""
-        if self.example_selector is None:
-            return inputs
         stray: set[str] = set()
         if self.input_variables:  # Else an outer template knows which ones are inputs.
             shown = self.example_prompt.input_variables
             undeclared = inputs.keys() - self.input_variables
             stray = {key for key in undeclared if key in shown or names_an_answer(key)}
-        partials = self._merge_partial_and_user_variables()
-        named = {key: partials[key] for key in source.input_keys or () if key in partials}
+        partials = self._partials()
+        named = {key: partials[key] for key in source_of(self).input_keys or () if key in partials}
         given = {key: value for key, value in inputs.items() if key not in stray}
         return _SelectorInputs(named | given, partials)
 
     def _render(self, inputs: Mapping[str, Any], examples: list[Example]) -> Rendering:
-        values = inputs
-        if self.partial_variables:
-            values = self._merge_partial_and_user_variables(**inputs)
+        values = {**self._partials(), **inputs}
         # The space keeps a prefix's final newline from Jinja, as a stock template does.
-        instruction = fill(self.prefix + " ", self.template_format, values)[:-1]
-        query = fill(self.suffix, self.template_format, values)
+        instruction = format_template(self.prefix + " ", self.template_format, values)[:-1]
+        query = format_template(self.suffix, self.template_format, values)
         text = instruction + query if query else input_text(inputs) or ""
         grouping, between = self.grouping, self.example_separator
         separators = Separators(
@@ -218,7 +241,7 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
         def lay_out(kept: list[Example]) -> Rendering:
             return render(
                 grouping.arrange(kept, text),
-                speller(self.example_prompt, doubled_braces=self.doubled_braces),
+                partial(format_example, self.example_prompt, doubled_braces=self.doubled_braces),
                 instruction=instruction if self.prefix else None,
                 lead_in=self.lead_in if grouping.format.lead_in and self._shows_lead_in() else "",
                 query=query if self.suffix else None,
@@ -226,7 +249,7 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             )
 
         rendering = self._within_budget(lay_out, examples)
-        tracing.report(rendering)
+        _trace(rendering)
         return rendering
 
     def _within_budget(
@@ -253,3 +276,11 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             if name not in ("examples", "example_selector", "count_tokens"):
                 yield name, value
         yield "examples", source_of(self)
+
+
+def _trace(rendering: Rendering) -> None:
+    """Record a child run. Every tracer shows those; not all of them show custom events."""
+    if getattr(ensure_config().get("callbacks"), "handlers", None):
+        step: RunnablePassthrough[Any] = RunnablePassthrough(name="few_shot_examples")
+        record = {name: getattr(rendering, name) for name in ("examples", "nouns", "dropped")}
+        call_sync_or_async(step.invoke, step.ainvoke, record)

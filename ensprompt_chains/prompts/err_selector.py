@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from langchain_core.example_selectors import BaseExampleSelector
 
-from ensprompt_chains.prompts.grouping import Grouping
+from ensprompt_chains.prompts.formats import Grouping
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.random import RandomExampleSelector

@@ -1,7 +1,15 @@
-"""The formats: how examples are grouped and headed. A new format is a row in `FORMATS`."""
+"""The formats, and how each puts examples in headed groups. A new format is a row in `FORMATS`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from typing import Literal, NamedTuple, Self
+
+from ensprompt_chains.errors import InputError, look_up
+from ensprompt_chains.seeding import draw
+from ensprompt_chains.selectors.base import Example
+from ensprompt_chains.selectors.concatenated import GroupedExamples
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +36,116 @@ FORMATS = {
     "vanilla-lead-in": Format("none"),
     "err-fixed": Format("per-group", "per-seed"),
 }
+
+
+class Group(NamedTuple):
+    """Examples in prompt order. `heading` and `noun` are empty where the format has none."""
+
+    examples: list[Example]
+    heading: str = ""
+    noun: str = ""
+    #: Where the noun begins in the heading.
+    noun_start: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Grouping:
+    """A format with the user's changes to it."""
+
+    format: Format
+    count: int | None
+    seed: int
+    best_last: bool
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        *,
+        nouns: tuple[str, ...] | None = None,
+        qualifier: str | None = None,
+        groups: int | None = None,
+        seed: int = 0,
+        best_last: bool = False,
+    ) -> Self:
+        chosen = look_up("format", name, FORMATS)
+        if nouns and (not chosen.nouns or (chosen.headings == "one" and len(nouns) > 1)):
+            raise InputError(
+                f"The format {name!r} has no place for the nouns {list(nouns)}. "
+                "Leave them out, or use a format such as 'err'."
+            )
+        if nouns or qualifier is not None:
+            qualifier = chosen.qualifier if qualifier is None else qualifier
+            chosen = replace(chosen, nouns=nouns or chosen.nouns, qualifier=qualifier)
+        if groups is not None and groups < 1:
+            raise InputError(f"groups is {groups}. Ask for at least one.")
+        if chosen.headings == "per-group" and isinstance(chosen.nouns, tuple):
+            if groups not in (None, len(chosen.nouns)):
+                raise InputError(
+                    f"{groups} groups need {groups} nouns, not {list(chosen.nouns)}. "
+                    "Pass `nouns`, or use the format 'err'."
+                )
+            groups = len(chosen.nouns)
+        return cls(chosen, groups, seed, best_last)
+
+    @property
+    def heading_start(self) -> str:
+        """A heading up to its noun. Empty if the format has no headings."""
+        chosen = self.format
+        before = "" if chosen.headings == "none" else chosen.heading.partition("{noun}")[0]
+        return before.replace("{qualifier} ", chosen.qualifier and f"{chosen.qualifier} ")
+
+    def arrange(self, examples: list[Example], text: str) -> list[Group]:
+        """The groups for one input's text. None is empty, so no heading stands alone."""
+        parts = self._split(examples)
+        if self.best_last:
+            parts = [part[::-1] for part in parts]
+        chosen = self.format
+        if chosen.headings != "per-group":
+            # Split first even so: formats then differ in their headings alone, not in order.
+            parts = [[example for part in parts for example in part]]
+        if chosen.headings == "none":
+            return [Group(part) for part in parts if part]
+        nouns: Sequence[str] = chosen.nouns or [""]
+        if isinstance(nouns, str):
+            nouns = _random_nouns(len(parts), seed=self.seed, text=text * (nouns == "per-input"))
+        before, after = self.heading_start, chosen.heading.partition("{noun}")[2]
+        return [
+            Group(part, before + noun + after, noun, len(before))
+            for part, noun in zip(parts, nouns, strict=False)
+            if part
+        ]
+
+    def _split(self, examples: list[Example]) -> list[list[Example]]:
+        if isinstance(examples, GroupedExamples):
+            given = len(examples.groups)
+            if given == self.count or (self.count is None and given > 1):
+                return examples.groups
+        count = self.count or 2
+        size, larger = divmod(len(examples), count)
+        edges = [i * size + min(i, larger) for i in range(count + 1)]
+        return [examples[edges[i] : edges[i + 1]] for i in range(count)]
+
+
+def strongest(examples: list[Example], count: int) -> list[Example]:
+    """The best `count` examples, taken evenly from a concatenated selector's groups."""
+    if not isinstance(examples, GroupedExamples):
+        return examples[:count]
+    groups = examples.groups
+    ranks = sorted((rank, i) for i, group in enumerate(groups) for rank in range(len(group)))
+    kept = [i for _, i in ranks[:count]]
+    return GroupedExamples([group[: kept.count(i)] for i, group in enumerate(groups)])
+
+
+@cache
+def _vetted_nouns() -> list[str]:
+    # A frozen subset of wonderwords (see NOTICE). Any edit to it changes every seed's nouns.
+    return files(__package__).joinpath("nouns.txt").read_text(encoding="ascii").split()
+
+
+def _random_nouns(count: int, *, seed: int, text: str) -> list[str]:
+    """Distinct nouns that depend on the seed and the text alone."""
+    nouns = _vetted_nouns()
+    if count > len(nouns):
+        raise InputError(f"{count} groups need more than our {len(nouns)} nouns. Use fewer groups.")
+    return [nouns[i] for i in draw(count, len(nouns), seed=seed, text=f"nouns\0{text}")]

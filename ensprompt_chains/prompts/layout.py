@@ -1,4 +1,4 @@
-"""A layout: how a task's lines are spelled."""
+"""A layout: the text of a task's prompt, as plain data."""
 
 from typing import Any, Literal, Self
 
@@ -6,8 +6,8 @@ from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from pydantic import BaseModel
 
 from ensprompt_chains.errors import look_up
-from ensprompt_chains.prompts.ensemble import has_own_formatting
 from ensprompt_chains.prompts.formats import FORMATS
+from ensprompt_chains.prompts.stock import has_own_formatting
 from ensprompt_chains.prompts.string import EnsemblePromptTemplate
 
 

@@ -7,12 +7,13 @@ from langchain_core.prompt_values import StringPromptValue
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from pydantic import Field
 
+from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.renderer import Rendering
-from ensprompt_chains.prompts.running import RunnableEnsembleTemplate
 
 
-class EnsemblePromptTemplate(RunnableEnsembleTemplate, FewShotPromptTemplate):
+class EnsemblePromptTemplate(EnsembleTemplate, FewShotPromptTemplate):
     """A `FewShotPromptTemplate` that puts its examples in headed groups."""
 
     example_prompt: PromptTemplate
@@ -25,13 +26,13 @@ class EnsemblePromptTemplate(RunnableEnsembleTemplate, FewShotPromptTemplate):
                 f"Expected a FewShotPromptTemplate, not a {type(prompt).__name__}. "
                 "For chat prompts, use EnsembleChatPromptTemplate.from_prompt."
             )
-        return cls(**cls._carried_over(prompt, options))
+        return cls(**cls._converted_fields(prompt, options))
 
     def format(self, **kwargs: Any) -> str:
         return self.render(kwargs).text
 
     async def aformat(self, **kwargs: Any) -> str:
-        return await self._unblocked(self.format, kwargs)
+        return await run_in_thread(lambda: self.format(**kwargs))
 
     def to_prompt_value(self, rendering: Rendering) -> StringPromptValue:
         return StringPromptValue(text=rendering.text)

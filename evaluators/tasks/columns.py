@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ensprompt_chains import AnswerKind, InputError, Layout
-from ensprompt_chains.prompts.filling import literal
+from ensprompt_chains.prompts.stock import literal
 from ensprompt_chains.selectors.fields import names_an_answer
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import PromptFields

@@ -7,7 +7,7 @@ from langchain_core.prompts import (
 )
 
 from ensprompt_chains import InputError
-from ensprompt_chains.prompts.ensemble import FewShot
+from ensprompt_chains.prompts.stock import FewShot
 from ensprompt_chains.selectors.fields import names_an_answer
 
 

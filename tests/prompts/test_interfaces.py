@@ -98,12 +98,6 @@ def test_callbacks_see_the_examples_and_nouns_but_not_the_pool(template, source,
     assert "answer" not in str(outer)
 
 
-def test_a_batch_can_be_selected_off_the_event_loop():
-    selector = BM25ExampleSelector(POOL)
-
-    assert asyncio.run(selector.aselect_batch(INPUTS)) == selector.select_batch(INPUTS)
-
-
 def test_batch_selects_once_and_a_bad_input_fails_alone():
     class Counting(BM25ExampleSelector):
         def select_batch(self, inputs):
@@ -114,52 +108,36 @@ def test_batch_selects_once_and_a_bad_input_fails_alone():
     prompt = TEMPLATES["err"](example_selector=Counting(POOL))
     prompt.batch(INPUTS)
     asyncio.run(prompt.abatch(INPUTS))
-    assert sizes == [5, 5]
+    assert prompt.batch(["word0", "word1"]) == prompt.batch(INPUTS[:2])
+    assert sizes == [5, 5, 2, 2]
 
     good, bad = prompt.batch([INPUTS[0], {}], return_exceptions=True)
     assert good == prompt.invoke(INPUTS[0])
     assert isinstance(bad, KeyError)
 
 
+class ThreadNoting(BM25ExampleSelector):
+    def choose(self, requests):
+        self.thread = threading.current_thread()
+        return super().choose(requests)
+
+
 @every_template
 @pytest.mark.parametrize("method", ["ainvoke", "abatch"])
-def test_selection_leaves_the_event_loop_free(template, method):
-    class Waiting(BM25ExampleSelector):
-        def choose(self, requests):
-            assert loop_ran.wait(10), "the event loop was blocked"
-            return super().choose(requests)
+def test_a_template_selects_off_the_event_loop(template, method):
+    selector = ThreadNoting(POOL)
+    call = getattr(template(example_selector=selector), method)
 
-    async def main():
-        prompt = template(example_selector=Waiting(POOL))
-        asyncio.get_running_loop().call_later(0.02, loop_ran.set)
-        return await getattr(prompt, method)(INPUTS if method == "abatch" else INPUTS[0])
-
-    loop_ran = threading.Event()
-    assert "answer0" in str(asyncio.run(main()))
+    assert "answer0" in str(asyncio.run(call(INPUTS if method == "abatch" else INPUTS[0])))
+    assert selector.thread is not threading.current_thread()
 
 
-@pytest.mark.parametrize(
-    ("rows", "added", "words", "on_the_loop"),
-    [(10, 0, 1, True), (10_001, 0, 1, False), (10, 1, 1, False), (10, 0, 5000, False)],
-)
-def test_only_instant_selection_stays_on_the_event_loop(rows, added, words, on_the_loop):
-    def note_thread():
-        threads.append(threading.current_thread())
-        return ""
+def test_a_batch_is_selected_off_the_event_loop():
+    selector = ThreadNoting(POOL)
+    examples = asyncio.run(selector.aselect_batch(INPUTS))
 
-    threads, selector = [], BM25ExampleSelector([{"q": f"w{n}", "a": "x"} for n in range(rows)])
-    prompt = ERRPromptTemplate(
-        example_selector=selector,
-        example_prompt=PromptTemplate.from_template("{q} {a}"),
-        suffix="{q}{note}",
-        partial_variables={"note": note_thread},
-    )
-    for _ in range(added):
-        selector.add_example({"q": "new", "a": "x"})
-    threads.clear()
-    asyncio.run(prompt.ainvoke({"q": "w1 " * words}))
-
-    assert {thread is threading.main_thread() for thread in threads} == {on_the_loop}
+    assert selector.thread is not threading.current_thread()
+    assert examples == selector.select_batch(INPUTS)
 
 
 def test_an_async_only_selector_works_inside_ours_under_load():

@@ -91,23 +91,20 @@ def test_examples_that_open_with_the_input_end_at_their_separator():
 
 
 pieces = st.sampled_from(
-    ["Rome", " ", "\n", "Country:", "\nCou", "Capital:", "Cap", "**", "<think>", "</think>", "##"]
+    ["Rome", " ", "\n", "Country:", "\nCou", "Capital:", "Cap", "**", "<thi", "##"]
 )
 
 
 @given(
+    st.sampled_from(["", "<think>Hm.\n\nCountry: Peru###</think>", "\n[THINK]Hm.[/THINK]"]),
     st.lists(pieces, min_size=1, max_size=8).map("".join),
     st.sampled_from([None, ["\n\n", "###"], ["\n"]]),
 )
-@example("####", ["###"])
-def test_a_stream_adds_up_to_the_answer(reply, stop):
-    chain = few_shot_chain(PROMPT, FakeListChatModel(responses=[reply]), stop=stop)
+@example("", "####", ["###"])
+def test_a_stream_adds_up_to_the_answer(thinking, reply, stop):
+    chain = few_shot_chain(PROMPT, FakeListChatModel(responses=[thinking + reply]), stop=stop)
 
-    if reply.lstrip().startswith("<think>") and "</think>" not in reply:
-        with pytest.raises(ModelError, match="thinking"):
-            list(chain.stream("Italy"))
-    else:
-        assert "".join(chain.stream("Italy")) == chain.invoke("Italy")
+    assert "".join(chain.stream("Italy")) == chain.invoke("Italy")
 
 
 def test_an_answer_streams_in_pieces_sync_and_async():

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
+from ensprompt_chains.answers.cleaning import answer_start
 from ensprompt_chains.errors import CutOffError, ModelError
 
 FinishReason = Literal["stop", "length", "refusal", "error"]
@@ -33,7 +34,7 @@ def is_cut_off(reply: str | BaseMessage) -> bool:
 def reply_text(reply: str | BaseMessage) -> str:
     """A reply's text. A refusal, or a reply cut off before it began, is an error, not ""."""
     text = reply if isinstance(reply, str) else str(reply.text)
-    if text.lstrip().startswith("<think>") and "</think>" not in text:
+    if answer_start(text) is None:
         raise CutOffError("The model used all its tokens on thinking. Raise max_tokens.")
     if not isinstance(reply, str) and not text.strip():
         blocks: Any = reply.content

@@ -1,22 +1,34 @@
-"""Answers from a closed set of words: labels, and yes or no."""
+"""Finds answers from a closed set: labels, yes or no, and multiple-choice options."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from string import ascii_uppercase
 
-from .negation import is_ordinary_word, weigh
-from .reply import UNSPACED_SCRIPT, Mention, plain
+from ..errors import InputError
+from .mentions import Mention, is_ordinary_word, mention_at
+from .sentences import UNSPACED_SCRIPT, strip_markup
 
 _START = r"(?<!\w)(?<!\w')(?!(?<=\d[.,/:])\d|(?<=-)\d)"  # Not the 5 of 1.5 or -5.
 _END = r"(?![\w+#]|'\w|(?<=\d)[.,/:]\d)"  # Not the C of C++.
 _UNSPACED = re.compile(UNSPACED_SCRIPT)
 _JOINER = re.compile(r"(?<=\w)[ _-](?=\w)")
+_LETTER = re.compile(
+    r"""(?<![\w)])[(\[]([A-Za-z])[)\]]                                 # (b)
+      | (?i:option|choice|letter)[ ]([A-Za-z])\b                       # option b
+      | \A[-"'$*{ ]*+(?:([A-Za-z])(?=[)}"'$*<:]|[.,。](?!\w)|[ ][-–(]|$)(?!'\w)   # b) b. "b"
+                     |([A-Z])(?=[ ](?![=+*/<>])))                      # B because
+      | (?<=[ ])([A-Z])(?=\)|[.!。]?$|[ ]or[ ]|,?[ ](?:because|since))  # ... is B.""",
+    re.X,
+)
+_BARE_LETTER = re.compile(r"\(?[A-Za-z][.)]?")
+_NO_MORE_WORDS = re.compile(r"\W*+(?:$|because|since|is )|[,.:\"}] | [-(]")
 
 
-class Vocabulary:
+class LabelFinder:
     """Finds spellings in any case, the longest first, and gives the value of each."""
 
     def __init__(self, values: Mapping[str, str]) -> None:
-        self._values = {plain(spelling): value for spelling, value in values.items()}
+        self._values = {strip_markup(spelling): value for spelling, value in values.items()}
         self._loose = {_loose(spelling): value for spelling, value in self._values.items()}
         spellings = sorted(filter(None, self._values), key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern, spellings)) or "(?!)", re.I)
@@ -30,9 +42,9 @@ class Vocabulary:
             value = self._values.get(match[0]) or self._loose.get(_loose(match[0]))
             if not value or is_ordinary_word(text, *span):
                 continue
-            if mention := weigh(text, value, *span):
+            if mention := mention_at(text, value, *span):
                 yield mention
-                if mention.denied and value in self._opposites:
+                if mention.negated and value in self._opposites:
                     yield Mention(self._opposites[value], mention.start, mention.end)
 
 
@@ -47,4 +59,43 @@ def _loose(spelling: str) -> str:
     return _JOINER.sub(" ", spelling).casefold()
 
 
-YES_NO = Vocabulary({"yes": "yes", "true": "yes", "no": "no", "false": "no"})
+class OptionFinder:
+    """Finds the options of one question, named by letter or else by their text."""
+
+    def __init__(self, options: Sequence[str]) -> None:
+        if len(options) > len(ascii_uppercase):
+            raise InputError(
+                f"{len(options)} choices are more than the letters A to Z can name. "
+                'Use kind="label".'
+            )
+        self._letters = ascii_uppercase[: len(options) or None]
+        self.by_text = {
+            option: self._letters[options.index(option)]
+            for option in options
+            if not _BARE_LETTER.fullmatch(option)
+        }
+        self._texts = LabelFinder(self.by_text)
+
+    def find(self, text: str) -> Iterator[Mention]:
+        """The options that a text asserts or denies."""
+        named = [m for m in self._texts.find(text) if _is_at_clause_edge(text, m)]
+        covered = {position for m in named for position in range(m.start, m.end)}
+        letters = [
+            match
+            for match in _LETTER.finditer(text)
+            if (start := match.start(match.lastindex or 0)) not in covered  # "Vitamin C"
+            and not is_ordinary_word(text, start, start + 1)
+        ]
+        if not letters:
+            yield from named
+        for match in letters:
+            letter = match[match.lastindex or 0].upper()
+            if letter in self._letters and (mention := mention_at(text, letter, *match.span())):
+                yield mention
+
+
+def _is_at_clause_edge(text: str, mention: Mention) -> bool:
+    """Reasoning uses the options' words in passing, so they must open or close a clause."""
+    closes = _NO_MORE_WORDS.match(text[mention.end : mention.end + 12])
+    in_sum = text.endswith(("= ", "+ ", "* ", "/ ", "- "), 3, mention.start)
+    return mention.start <= len("the ") or (bool(closes) and not in_sum)

@@ -1,11 +1,10 @@
-"""Numbers, read as plain decimals."""
+"""Finds numbers, as plain decimals, and dates, as MM/DD/YYYY."""
 
 import re
 from collections.abc import Iterator
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, localcontext
 
-from .negation import follows_not
-from .reply import Mention
+from .mentions import Mention, follows_not
 
 _FRACTION_PLACES = 12
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
@@ -31,6 +30,21 @@ _OPERATOR = r"(?:[+*×÷x/-]|\\times|\\cdot|\\div)"
 _OPERATOR_BEFORE = re.compile(rf"(?:[\d)%] ?{_OPERATOR} ?\$?|\d[:,]|(?:[_^√]|\\sqrt)\{{?)\Z")
 _OPERATOR_AFTER = re.compile(rf"[:,e]\d|[)%]? ?(?:(?:{_OPERATOR}|=) ?[$(]?-?\d|[\^√π]|\\sqrt|\\pi)")
 
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH_NAME = rf"(?P<month>{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)?ber)?\.?"
+_MONTH = r"(?P<month>1[0-2]|0?[1-9])"
+_DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?"
+_YEAR = r"(?P<year>\d{4})"
+_DATE_FORMS = [
+    re.compile(rf"(?<![0-9a-z]){form}(?!\d)", re.I | re.A)
+    for form in (
+        rf"{_MONTH}[/-]{_DAY}[/-]{_YEAR}",
+        rf"{_YEAR}[/-]{_MONTH}[/-]{_DAY}",
+        rf"{_MONTH_NAME} (?:the )?{_DAY},? {_YEAR}",
+        rf"{_DAY}(?: of)?[ -]{_MONTH_NAME},?[ -]{_YEAR}",
+    )
+]
+
 
 def find_numbers(text: str) -> Iterator[Mention]:
     """The numbers in a text, without the operands of its sums or the parts of times and ratios."""
@@ -42,7 +56,7 @@ def find_numbers(text: str) -> Iterator[Mention]:
         before = text[max(0, start - 16) : start]
         is_operand = _OPERATOR_BEFORE.search(before) or _OPERATOR_AFTER.match(text, end)
         if not is_operand and (value := _decimal(match)):
-            yield Mention(value, start, end, denied=follows_not(text, start))
+            yield Mention(value, start, end, negated=follows_not(text, start))
 
 
 def _decimal(match: re.Match[str]) -> str | None:
@@ -58,3 +72,13 @@ def _decimal(match: re.Match[str]) -> str | None:
         scale = _SCALES.get((match["scale"] or "").casefold(), 0)
         number = number.scaleb(int(match["exponent"] or 0) + scale).normalize()
         return f"{-number if match['minus'] else +number:f}"
+
+
+def find_dates(text: str) -> Iterator[Mention]:
+    """The dates in a text that give a day, a month and a year."""
+    matches = (match for form in _DATE_FORMS for match in form.finditer(text))
+    for match in sorted(matches, key=re.Match.start):
+        name = match["month"].lower()
+        month = _MONTHS.index(name) + 1 if name in _MONTHS else int(name)
+        value = f"{month:02}/{int(match['day']):02}/{match['year']}"
+        yield Mention(value, *match.span(), negated=follows_not(text, match.start()))

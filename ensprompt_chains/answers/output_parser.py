@@ -1,21 +1,20 @@
-"""From a model's raw reply to a clean answer."""
+"""The last step of a chain: from a model's output to its answer."""
 
-import re
 from collections.abc import AsyncIterator, Iterator
 from io import StringIO
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, BaseMessageChunk
 from langchain_core.output_parsers import BaseTransformOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
+from langchain_core.runnables import RunnableConfig, run_in_executor
 
-from ensprompt_chains.answers import AnswerKind, extract_answer
-from ensprompt_chains.answers.finish_reasons import reply_text
+from .cleaning import Cleaner, answer_start, strip_thinking
+from .finish_reasons import reply_text
+from .kinds import AnswerKind, extract_answer
 
-_THINKING = "<think>"
-# Each look reads a stream's whole text, so a long one is looked at less often than every chunk.
-_GROWTH_BETWEEN_LOOKS = 1.005
-_PREAMBLE = re.compile(r".*:\**|(sure|certainly|of course)[!.]", re.IGNORECASE)
+# Cleaning reads a stream's whole text, so it is redone only once the text has grown this much.
+_MIN_GROWTH = 1.005
 
 
 class ParsedReply(NamedTuple):
@@ -24,12 +23,8 @@ class ParsedReply(NamedTuple):
     cut_off: bool
 
 
-def _past_thinking(text: str) -> str:
-    return text.partition("</think>")[2].lstrip() if text.lstrip().startswith(_THINKING) else text
-
-
 class ReplyParser(BaseTransformOutputParser[Any]):
-    """Cuts a reply at its first stop string and trims it; with `kind`, extracts the answer."""
+    """Cleans a reply; with `kind`, extracts its answer. Passes on what is not text or a message."""
 
     stop: tuple[str, ...] = ()
     cue: str = ""
@@ -39,64 +34,46 @@ class ReplyParser(BaseTransformOutputParser[Any]):
     kind: AnswerKind | None = None
     choices: tuple[str, ...] | None = None
 
-    def parse(self, text: str) -> str | None:
-        answer = self._cut(text)
-        return answer if self.kind is None else extract_answer(answer, self.kind, self.choices)
-
     def read(self, text: str, *, cut_off: bool = False) -> ParsedReply:
         """The one path from a reply's text to its answer, in an app and in the evaluator."""
-        answer = self.parse(text)
+        reply = Cleaner(self.stop, self.cue, self.skip_preamble).clean(text)
+        answer = reply if self.kind is None else extract_answer(reply, self.kind, self.choices)
         return ParsedReply(answer, cut_off and answer is None)
 
-    def parse_result(self, result: list[Generation], *, partial: bool = False) -> str | None:
+    def parse(self, text: str) -> str | None:
+        return self.read(text).answer
+
+    def parse_output(self, output: Any) -> Any:
+        """The answer in whatever a model returned."""
+        if isinstance(output, AIMessage) and output.tool_calls:
+            return (
+                self.parse(output.text)
+                if strip_thinking(output.text).strip()
+                else output.tool_calls
+            )
+        return self.parse(reply_text(output)) if isinstance(output, str | BaseMessage) else output
+
+    def parse_result(self, result: list[Generation], *, partial: bool = False) -> Any:
         first = result[0]
-        return self.parse(
-            reply_text(first.message if isinstance(first, ChatGeneration) else first.text)
-        )
+        return self.parse_output(first.message if isinstance(first, ChatGeneration) else first.text)
 
-    def _cut(self, text: str) -> str:
-        text = _past_thinking(text)
-        # A reply may open with a newline, so only stops with words in them can match there.
-        for stop in self.stop:
-            text = text.partition(stop)[0] if stop.strip() else text
-        text = text.lstrip()
-        first, _, rest = text.partition("\n")
-        restates_input = first.startswith(self._labels) and self._past_cue(rest) != rest.lstrip()
-        is_preamble = self.skip_preamble and _PREAMBLE.fullmatch(first.rstrip()) and rest.strip()
-        text = self._past_cue(rest if restates_input or is_preamble else text)
-        for stop in self.stop:
-            text = text.partition(stop)[0]
-        return text.rstrip()
+    # The stock methods wrap their input in a Generation, which holds only plain text.
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self._call_with_config(self.parse_output, input, config, run_type="parser")
 
-    @property
-    def _labels(self) -> tuple[str, ...]:
-        return tuple(stop.strip() for stop in self.stop if stop.endswith(":"))
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        async def parse(output: Any) -> Any:
+            return await run_in_executor(None, self.parse_output, output)
 
-    def _past_cue(self, text: str) -> str:
-        text = text.lstrip()
-        return text.removeprefix(f"**{self.cue}**" if text.startswith("*") else self.cue).lstrip()
+        return await self._acall_with_config(parse, input, config, run_type="parser")
 
-    def settled(self, text: str) -> str:
-        """The part of the answer that no further text can change."""
-        begun = (n for stop in self.stop for n in range(1, len(stop)) if text.endswith(stop[:n]))
-        whole, text = text, text[: len(text) - max(begun, default=0)]
-        start = _past_thinking(text).lstrip()
-        dropped = (_THINKING, self.cue, f"**{self.cue}**", *self._labels)
-        is_open = start.startswith(self._labels) or any(one.startswith(start) for one in dropped)
-        if is_open or self.skip_preamble or self.kind:
-            return ""
-        # What may begin a stop may also end one, as in "###".
-        return min(self._cut(text), self._cut(whole), key=len)
-
-    def _transform(self, input: Iterator[str | BaseMessage]) -> Iterator[str | None]:
+    def _transform(self, input: Iterator[Any]) -> Iterator[Any]:
         stream = _Stream(self)
         for chunk in input:
             yield from stream.add(chunk)
         yield from stream.finish()
 
-    async def _atransform(
-        self, input: AsyncIterator[str | BaseMessage]
-    ) -> AsyncIterator[str | None]:
+    async def _atransform(self, input: AsyncIterator[Any]) -> AsyncIterator[Any]:
         stream = _Stream(self)
         async for chunk in input:
             for piece in stream.add(chunk):
@@ -110,31 +87,40 @@ class ReplyParser(BaseTransformOutputParser[Any]):
 
 
 class _Stream:
-    """Hands out an answer's pieces as soon as they are settled."""
+    """Emits each piece of an answer as soon as later chunks cannot change it."""
 
     def __init__(self, parser: ReplyParser) -> None:
         self.parser = parser
+        self.cleaner = Cleaner(parser.stop, parser.cue, parser.skip_preamble)
+        self.chunks: list[Any] = []
         self.text = StringIO()
-        #: The chunks before the first text, whose metadata says why there may be none.
-        self.opening: Any = None
-        self.is_blank = True
-        self.sent = self.looked_at = 0
+        self.start: int | None = 0
+        self.sent = self.cleaned_at = 0
 
-    def add(self, chunk: str | BaseMessage) -> Iterator[str]:
-        self.text.write(added := chunk if isinstance(chunk, str) else str(chunk.text))
-        if self.is_blank:
-            self.opening = chunk if self.opening is None else self.opening + chunk
-            self.is_blank = not added.strip()
-        if self.text.tell() >= self.looked_at * _GROWTH_BETWEEN_LOOKS:
-            self.looked_at = self.text.tell()
-            if piece := self.parser.settled(self.text.getvalue())[self.sent :]:
-                self.sent += len(piece)
-                yield piece
+    def add(self, chunk: Any) -> Iterator[Any]:
+        if not isinstance(chunk, str | BaseMessage):
+            yield chunk
+            return
+        self.chunks.append(chunk)
+        self.text.write(chunk if isinstance(chunk, str) else chunk.text)
+        if not self.parser.kind and self.text.tell() >= self.cleaned_at * _MIN_GROWTH:
+            self.cleaned_at = self.text.tell()
+            yield from self._unsent(self.cleaner.stable_prefix(self.text.getvalue()))
 
-    def finish(self) -> Iterator[str | None]:
-        reply = (self.opening or "") if self.is_blank else self.text.getvalue()
-        answer = self.parser.parse(reply_text(reply))
-        if not self.sent:
-            yield answer
-        elif answer and answer[self.sent :]:
-            yield answer[self.sent :]
+    def finish(self) -> Iterator[Any]:
+        if self.chunks:
+            reply, *rest = self.chunks
+            if rest:
+                reply = (
+                    reply + rest if isinstance(reply, BaseMessageChunk) else self.text.getvalue()
+                )
+            answer = self.parser.parse_output(reply)
+            yield from self._unsent(answer) if self.sent and isinstance(answer, str) else [answer]
+
+    def _unsent(self, answer: str) -> Iterator[str]:
+        # A closing mark alone shows that what was sent so far was thinking.
+        if (start := answer_start(self.text.getvalue())) != self.start:
+            self.start, self.sent = start, 0
+        if piece := answer[self.sent :]:
+            self.sent += len(piece)
+            yield piece

@@ -1,26 +1,26 @@
-"""Whether a passage asserts the words that it mentions."""
+"""Mentions of a possible answer, and whether they are negated or hedged."""
 
 import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from .reply import Mention
-
-_REACH = 100  # How far back a word can bear on another, in characters.
+_WINDOW = 100  # How many characters before a mention can negate it.
 _NOT = r"(?:\b(?:not(?![ ]only|[ ]just)|never|cannot|hardly)|n't)"
 _FILLER = r"(?:an?|the|be|as|to|very|at|all|\w+ly|considered|seem|look|like|appear|sound|option)"
-_DENIED_BEFORE = re.compile(
+_NEGATION_BEFORE = re.compile(
     rf"""(?: (?: {_NOT}(?:[ ](?:think|believe|say|true)[ ](?:\w+[ ]){{0,3}}(?:is|\w+'s))?
                | {_NOT},[\w ]+, | \bfails[ ]to | \bfar[ ]from | \banything[ ]but
                | \bno[ ](?:longer|means|way) )(?:[ ]{_FILLER})*[ ]["'*(]?
            | \bnon- | 不是 | 不属于 | [不非] )\Z""",
     re.I | re.X,
 )
-_DENIED_AFTER = re.compile(
+_NEGATION_AFTER = re.compile(
     r"""["')]?(?:"?:[ ](?:no|false)\b(?![ ]\w)
         |[ ]is(?:[ ]incorrect|[ ]wrong|(?:n't|[ ]not)[ ](?:correct|right|the[ ]\w+)))""",
     re.I | re.X,
 )
 _CLAUSE_BREAK = re.compile(r"[.,;:!?—]| - |\b(?:but|so|and|because|since|therefore|thus|then)\b")
-_DOUBT = re.compile(
+_HEDGE = re.compile(
     rf"""{_NOT}\b | \b(?:no|nothing|than|instead[ ]of)[ ](?:\w+[ ])?\W?\Z
       | \b(?:neither|nor|whether|if|unless|although|doubt|unlikely|no[ ]way)\b
       | \b(?:false|untrue|wrong|incorrect)[ ](?:that|to)\b""",
@@ -36,18 +36,30 @@ _ORDINARY_WORD = re.compile(
 )
 
 
-def weigh(text: str, value: str, start: int, end: int) -> Mention | None:
-    """A mention, denied in "is not valid"; None in "whether it is valid", which says neither."""
-    before = text[max(0, start - _REACH) : start]
-    denial = _DENIED_BEFORE.search(before)
-    clause = _CLAUSE_BREAK.split(before[: denial.start() if denial else None])[-1]
-    if _DOUBT.search(clause) or _QUESTIONED.match(text, end):
+class Mention(NamedTuple):
+    """A possible answer in canonical form, and where a sentence spells it."""
+
+    value: str
+    start: int
+    end: int
+    negated: bool = False
+
+
+Finder = Callable[[str], Iterator[Mention]]
+
+
+def mention_at(text: str, value: str, start: int, end: int) -> Mention | None:
+    """A mention, negated in "is not valid"; None in "whether it is valid", which says neither."""
+    before = text[max(0, start - _WINDOW) : start]
+    negation = _NEGATION_BEFORE.search(before)
+    clause = _CLAUSE_BREAK.split(before[: negation.start() if negation else None])[-1]
+    if _HEDGE.search(clause) or _QUESTIONED.match(text, end):
         return None
-    return Mention(value, start, end, denied=bool(denial or _DENIED_AFTER.match(text, end)))
+    return Mention(value, start, end, negated=bool(negation or _NEGATION_AFTER.match(text, end)))
 
 
 def follows_not(text: str, start: int) -> bool:
-    """True for 20 in "18, not 20". Numbers and dates are denied only as directly as that."""
+    """True for 20 in "18, not 20". Numbers and dates are negated only as directly as that."""
     return text.endswith(("not ", "not $", "n't ", "rather than ", "instead of "), 0, start)
 
 

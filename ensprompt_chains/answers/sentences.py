@@ -1,41 +1,20 @@
-"""The parts of a reply, whatever the kind of answer."""
+"""Strips a reply of markup and splits it into sentences."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 UNSPACED_SCRIPT = r"[\u0e00-\u0eff\u3040-\u9fff]"  # Thai, Lao, Japanese and Chinese.
 
 
-class Mention(NamedTuple):
-    """A possible answer in canonical form, and where a passage spells it."""
-
-    value: str
-    start: int
-    end: int
-    denied: bool = False
-
-
-class Passage(NamedTuple):
+class Sentence(NamedTuple):
     """A sentence, or the part of one that words such as "the answer is" point to."""
 
     text: str
     announced: bool = False
     conditional: bool = False
 
-
-Finder = Callable[[str], Iterator[Mention]]
-
-_THINKING = re.compile(r"\A.*</think(?:ing)?>\s*|\A\s*+<think(?:ing)?>.*", re.S)
-_NEXT_EXAMPLE = re.compile(
-    r"""\n[ ]*+(?:Q(?:uestion)?(?:[ ]?\d+)?:|Human:
-                 |Examples[ ]with[ ]\w+[ ][\w-]+:|Consider[ ]the[ ]following[ ]\w+\.)
-      | \n\r?\n(?:Input|Statement|Problem|User):
-      | (?<=[.!?])[ ]Q:""",
-    re.X,
-)
-_PREAMBLE = re.compile(r".*:|(?:\w+[,!.] )?(?i:let's|let us|let me|to|we need) [^.\n]*\.")
 
 _WRAPPED = re.compile(
     r"\\(?:text|math)(?:bf|it|rm)?\{([^{}]*+)\}|(?<![\w*)])\*(\w[^*\n]*+)(?<! )\*(?![\w*])"
@@ -53,7 +32,7 @@ _LOOK_ALIKES = str.maketrans(
 )
 
 # "The answer is:" at the end of a line points to the next line.
-_RUN_ON = re.compile(r"(answer\b[^\n.]{0,80}?(?::|\bis|\bbe)|answer>?) *+\n\s*+", re.I)
+_ANSWER_ON_NEXT_LINE = re.compile(r"(answer\b[^\n.]{0,80}?(?::|\bis|\bbe)|answer>?) *+\n\s*+", re.I)
 _SENTENCE_END = re.compile(r"(?:(?<=[.!?])|(?<=[.!?][\"')])) ++(?=[\"(]?[A-Z])|\n|(?<=。)")
 _CONDITION = re.compile(r"(?:however, |but |for example, )?(?:if|otherwise)\b", re.I)
 _BEST = r"(?:correct|best|right|final|closest|appropriate|likely|logical|suitable|fitting)"
@@ -71,17 +50,7 @@ _ANNOUNCEMENT = re.compile(
 )
 
 
-def own_part(reply: str) -> str:
-    """The reply without its hidden reasoning or a next example that the model made up."""
-    reply = _THINKING.sub("", reply)
-    header = _NEXT_EXAMPLE.search(reply)
-    # After "Let's see:", a header restates the question that was asked.
-    if header and _PREAMBLE.fullmatch(reply[: header.start()].strip()):
-        header = _NEXT_EXAMPLE.search(reply, header.end())
-    return reply[: header.start() if header else None].strip()
-
-
-def plain(text: str) -> str:
+def strip_markup(text: str) -> str:
     """The text without Markdown emphasis, LaTeX wrappers or calculator notes."""
     # A word at a time, as normalizing is quadratic in a run of accents.
     text = re.sub(r"\S{1,200}", lambda word: unicodedata.normalize("NFC", word[0]), text)
@@ -89,12 +58,12 @@ def plain(text: str) -> str:
     return _SCRIPT_CHANGE.sub(" ", text).strip()
 
 
-def passages(text: str) -> Iterator[Passage]:
+def split_sentences(text: str) -> Iterator[Sentence]:
     """Plain text in sentences, each split again wherever it announces an answer."""
-    for sentence in _SENTENCE_END.split(_RUN_ON.sub(r"\1 ", text)):
+    for sentence in _SENTENCE_END.split(_ANSWER_ON_NEXT_LINE.sub(r"\1 ", text)):
         conditional = bool(_CONDITION.match(sentence.strip()))
         lead, *announced = _ANNOUNCEMENT.split(sentence.strip())
         if lead.strip():
-            yield Passage(lead.strip(), False, conditional)
+            yield Sentence(lead.strip(), False, conditional)
         for part in announced:
-            yield Passage(part.strip(), True, conditional)
+            yield Sentence(part.strip(), True, conditional)

@@ -13,11 +13,39 @@ settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
+# A test that uses one of these fixtures, even through another, gets the marker.
+MARKED_BY_FIXTURES = {
+    "download": {"smollm", "gpt2", "need_parser", "browser"},
+    "published": {"shared_data"},
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for marker, fixtures in MARKED_BY_FIXTURES.items():
+            if fixtures.intersection(item.fixturenames):
+                item.add_marker(marker)
+
+    def can_run(item):
+        if item.get_closest_marker("on_request") and "on_request" not in config.option.markexpr:
+            return False
+        return SHARED_DATA.is_dir() or not item.get_closest_marker("published")
+
+    config.hook.pytest_deselected(items=[item for item in items if not can_run(item)])
+    items[:] = filter(can_run, items)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not SHARED_DATA.is_dir():
+        terminalreporter.line(
+            "Tests marked `published` are deselected: there is no ../shared/data."
+        )
+
 
 @pytest.fixture(scope="session")
 def shared_data():
-    if not SHARED_DATA.is_dir():
-        pytest.skip("needs the public reference data in ../shared/data")
+    """The authors' files and outputs, which the repository does not hold."""
     return SHARED_DATA
 
 

@@ -1,11 +1,13 @@
-"""Runs the manual's snippets, a page at a time, among the names and files that its text supposes.
+"""Runs the manual's snippets, a page at a time, among the objects and files that it supposes.
 
-A scripted server stands in for OpenAI. Commands that need a download, a GPU or a cluster only have
-their options checked.
+The manual and examples of release 0.1.0 run too, where they differ from today's. A scripted server
+stands in for OpenAI. Commands that need a download, a GPU or a cluster only have their options
+checked.
 """
 
 import csv
 import re
+import runpy
 import shlex
 from importlib.resources import files
 from pathlib import Path
@@ -25,14 +27,39 @@ from evaluators.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASE = ROOT / "tests/fixtures/release-0.1.0"
 TICKETS = read_examples(files("evaluators.tasks") / "demo_tickets.csv")[::10]
 PAIRS = [{"source": f"Der Zug {n} kommt.", "target": f"Train {n} is coming."} for n in range(8)]
 NOT_OFFLINE = re.compile(r"huggingface:|de-en|gsm8k|paper/|benchmarks/|--ray|--base-url")
+HUB_MODEL = re.compile(r'[(=]\s*"huggingface:|EmbeddingExampleSelector[.(]')
+NEED_A_PARSER = ("syntax", "large-pools", "translate")
 SMALL = {"limit=20": "limit=2", "--limit 100": "--limit 2"}
 
 
 def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def code(path):
+    """The parts of a page or script that are run."""
+    if path.suffix == ".py":
+        return [path.read_text()]
+    return [
+        line
+        for language, block in blocks(path)
+        for line in ([block] if language in ("python", "json", "toml") else commands(block))
+    ]
+
+
+def changed_since_the_release():
+    today = [code(path) for path in [*PAGES, *ROOT.glob("examples/*.py")]]
+    released = [*RELEASE.glob("manual/*.md"), *RELEASE.glob("examples/*.py")]
+    return [path for path in sorted(released) if code(path) not in today]
+
+
+def case(path):
+    downloads = path.stem in ("attention", *NEED_A_PARSER) or any(map(HUB_MODEL.search, code(path)))
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.download] * downloads)
 
 
 def save(name, rows):
@@ -53,7 +80,7 @@ def few_shot(examples):
 
 @pytest.fixture
 def supposed(page, request, server, tmp_path, monkeypatch):
-    """Makes the files that a page mentions, and returns the names that it leaves undefined."""
+    """Makes the files that a page mentions, and returns the objects that its reader would have."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.respond = lambda prompt: "billing"
@@ -77,16 +104,11 @@ def supposed(page, request, server, tmp_path, monkeypatch):
     if page.stem in ("recipes", "report"):
         for out in ("runs/tickets", "runs/demo"):
             evaluators.compare("tickets.csv", model, out=out)
-    if page.stem in ("syntax", "large-pools"):
-        pytest.importorskip("de_core_news_sm")
+    if page.stem in NEED_A_PARSER:
+        request.getfixturevalue("need_parser")("de")
     model = model.model_copy(update={"custom_get_token_ids": lambda text: text.split()})
     selector = BM25ExampleSelector(examples)
-    public = {
-        n: getattr(package, n)
-        for package in (ensprompt_chains, evaluators)
-        for n in package.__all__
-    }
-    return public | {
+    return {
         **dict.fromkeys(["prompt", "your_few_shot_prompt", "chat_prompt"], prompt),
         **dict.fromkeys(["selector", "any_selector"], selector),
         **dict.fromkeys(["baseline_scores", "candidate_scores"], (0, 1, 1)),
@@ -98,9 +120,6 @@ def supposed(page, request, server, tmp_path, monkeypatch):
         "texts": ["Hello"],
         "tools": [],
         "embeddings": DeterministicFakeEmbedding(size=8),
-        "create_agent": create_agent,
-        "PromptTemplate": PromptTemplate,
-        "InMemoryVectorStore": InMemoryVectorStore,
     }
 
 
@@ -111,18 +130,17 @@ def commands(block):
     return [line for line in lines if line.startswith("ensprompt ") and "[" not in line]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem
-)
-def test_the_snippets_run(page, supposed, ensprompt):
+def run_page(page, names, ensprompt):
     for language, block in blocks(page):
         for large, small in SMALL.items():
             block = block.replace(large, small)
         if language == "python":
-            exec(block, supposed)
+            exec(block, names)
         elif language == "json":
             Path("recipe.json").write_text(block)
-            assert "Examples with" in supposed["load_recipe"]("recipe.json").format(ticket="Hi")
+            assert "Examples with" in ensprompt_chains.load_recipe("recipe.json").format(
+                ticket="Hi"
+            )
         elif language == "toml":
             # Of the study's tasks and models, only the last ones need no download.
             Path("study.toml").write_text(re.sub(r'"(csqa|huggingface:[^"]*)", ', "", block))
@@ -135,6 +153,28 @@ def test_the_snippets_run(page, supposed, ensprompt):
             else:
                 done = ensprompt(name, *arguments)
                 assert done.returncode == 0, f"{line}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if code(page)])
+def test_the_snippets_run(page, supposed, ensprompt):
+    run_page(page, supposed, ensprompt)
+
+
+@pytest.mark.parametrize("page", [case(path) for path in changed_since_the_release()])
+def test_the_released_manual_and_examples_still_run(page, supposed, ensprompt, monkeypatch):
+    if page.suffix == ".py":
+        monkeypatch.setattr("sys.argv", [str(page)])
+        monkeypatch.setattr(evaluators, "Comet", evaluators.ChrF)  # Spares a large checkpoint.
+        runpy.run_path(str(page), run_name="__main__")
+        return
+    # That manual left these imports to its reader.
+    imports = {
+        name: getattr(package, name)
+        for package in (ensprompt_chains, evaluators)
+        for name in package.__all__
+    }
+    imports |= {one.__name__: one for one in (create_agent, PromptTemplate, InMemoryVectorStore)}
+    run_page(page, imports | supposed, ensprompt)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

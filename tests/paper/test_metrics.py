@@ -2,7 +2,6 @@ import csv
 
 import pytest
 
-from ensprompt_chains import ModelError
 from evaluators import BLEU, ChrF, Comet, Prediction
 
 
@@ -42,15 +41,11 @@ def test_published_wmt22_figures(wmt22, metric, system, reference):
     assert score == pytest.approx(wmt22.published[system, f"{metric.name}-{reference}"], abs=1e-9)
 
 
+@pytest.mark.download
+@pytest.mark.on_request
 @pytest.mark.parametrize(("system", "reference"), [("Online-B", "A"), ("LT22", "B")])
 def test_published_comet_figures(wmt22, system, reference):
     metric = Comet()
-    try:
-        metric.prepare()
-    except ModelError as error:
-        if str(error).startswith("Cannot download"):
-            pytest.skip("Unbabel/wmt20-comet-da cannot be downloaded from this machine")
-        raise
     score = corpus_score(metric, wmt22.predictions(system, reference))
     metric.close()
     assert score == pytest.approx(100 * wmt22.published[system, f"COMET-{reference}"], abs=0.05)

@@ -6,8 +6,8 @@ import numpy as np
 from selection_data import Row, race
 
 from ensprompt_chains import BM25ExampleSelector, PolynomialExampleSelector
-from ensprompt_chains.retrieval.parser import Parser
-from ensprompt_chains.retrieval.tokens import term_of
+from ensprompt_chains.retrieval.bm25.tokenizer import hash_text
+from ensprompt_chains.retrieval.syntax.parser import Parser
 
 
 def against_numpy(corpus, folder):
@@ -28,7 +28,7 @@ def against_numpy(corpus, folder):
 
     def as_new(query):
         """Leaves the query parsed, but drops the work that an earlier comparison kept."""
-        vars(selector._forest._inputs[term_of(query["source"])]).pop("steps", None)
+        vars(selector._parses._inputs[hash_text(query["source"])]).pop("unary_terms", None)
         return query
 
     def ours(jobs):

@@ -27,11 +27,11 @@ from .retrieval.pool import Pool as Pool
 from .selectors.base import ExampleSelector as ExampleSelector
 from .selectors.bm25 import BM25ExampleSelector as BM25ExampleSelector
 from .selectors.concatenated import ConcatenatedExampleSelector as ConcatenatedExampleSelector
-from .selectors.coverage import CoverageExampleSelector as CoverageExampleSelector
 from .selectors.embedding import EmbeddingExampleSelector as EmbeddingExampleSelector
 from .selectors.holdout import hold_out as hold_out
 from .selectors.named import SELECTORS as SELECTORS
 from .selectors.named import Selection as Selection
-from .selectors.polynomial import PolynomialExampleSelector as PolynomialExampleSelector
 from .selectors.random import RandomExampleSelector as RandomExampleSelector
 from .selectors.retriever import RetrieverExampleSelector as RetrieverExampleSelector
+from .selectors.syntax import CoverageExampleSelector as CoverageExampleSelector
+from .selectors.syntax import PolynomialExampleSelector as PolynomialExampleSelector

@@ -1,6 +1,50 @@
 """The one reader of users' example and test files."""
 
-from .names import match_columns, unify_labels
-from .reader import read_examples
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, look_up
+from .columns import match_columns, unify_labels
+from .delimited import read_delimited
+from .parquet import read_parquet
+from .records import read_json, read_json_lines
+from .source import check_file_size
+from .table import Table
+from .workbook import read_workbook
 
 __all__ = ["match_columns", "read_examples", "unify_labels"]
+
+
+_READERS: dict[str, Callable[[Path, Sequence[str]], Table]] = {
+    ".csv": partial(read_delimited, delimiters=",;\t|"),
+    ".tsv": partial(read_delimited, delimiters="\t,;|"),
+    ".json": read_json,
+    ".jsonl": read_json_lines,
+    ".ndjson": read_json_lines,
+    ".parquet": read_parquet,
+    ".xlsx": read_workbook,
+}
+
+
+def read_examples(
+    path: str | PathLike[str], *, columns: Sequence[str] = ()
+) -> list[dict[str, Any]]:
+    """Read every row and column of a CSV, TSV, JSON, JSONL, Parquet or xlsx file as text.
+
+    `columns` must exist and have a value in every row. They match in any case and come back
+    spelled as given. Blank rows are skipped; any other row is returned or is an `InputError`.
+    """
+    file = Path(path).expanduser()
+    try:
+        read = look_up("file type", Path(file.name.lower().removesuffix(".gz")).suffix, _READERS)
+        check_file_size(file)
+        return read(file, columns).examples(columns)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: {cause}. Check the path, and that the file is whole.") from error

@@ -1,6 +1,9 @@
 """CSV and TSV."""
 
 import csv
+import re
+from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
@@ -8,10 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MAX_CHARACTERS, InputError
-from .header import HEAD_ROWS, extent, find_header, has_columns
-from .quoting import is_quoted
+from .columns import HEAD_ROWS, extent, find_header, has_columns
 from .source import open_bytes, read_lines
 from .table import Row, Table
+
+# A whole cell in quotes, or else a stray quote with the rest of its cell.
+_QUOTE = re.compile(rb'"(?:(?<![^\t\n]")(?P<cell>(?:[^"]++|"")*+)"(?![^\t\n])|[^\t\n]*)')
+_TABBED_LINE = re.compile(rb"^[^\t\n]*+\t.*", re.MULTILINE)
+_FIRST_LINE = re.compile(rb".+")
 
 
 def _private_csv() -> Any:
@@ -38,7 +45,7 @@ def read_delimited(path: Path, columns: Sequence[str], *, delimiters: str) -> Ta
     )
     if delimiter == "\t":
         with open_bytes(path) as file:
-            quoted = is_quoted(file.read())
+            quoted = _is_quoted(file.read())
 
     rows = _parse(chain(first_lines, lines), delimiter, quoted=quoted, strict=True)
     head = list(islice(rows, HEAD_ROWS))
@@ -100,3 +107,58 @@ def _aligned(rows: Iterable[Row], header: Row, width: int) -> Iterator[Row]:
                 "the header and delete any title above it."
             )
         yield row
+
+
+def _is_quoted(content: bytes) -> bool:
+    """Whether the quotes in a TSV file wrap cells, as spreadsheets write them, or are just text.
+
+    Raises if the two readings differ in rows and both fit.
+    """
+    content = content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    header = _TABBED_LINE.search(content) or _FIRST_LINE.search(content)
+    if not header or b'"' not in content:
+        return False
+    tabs = header[0].count(b"\t")
+
+    seen: Counter[str] = Counter()
+    doubtful_at = None
+    for quote in _QUOTE.finditer(content):
+        cell = quote["cell"]
+        if cell is None:
+            seen["stray"] += 1
+        elif header.start() <= quote.start() < header.end():
+            return True
+        elif b"\n" in cell or b"\t" in cell:
+            if not _could_be_rows(quote, tabs):
+                return True
+            doubtful_at = doubtful_at or quote.end()
+        elif not cell or b'""' in cell:
+            seen["escaped"] += 1
+        else:
+            seen["wrapped"] += 1
+            seen["needless"] += b"," not in cell
+            seen["commas"] += cell.count(b",")
+
+    if seen["stray"] > seen["escaped"]:
+        return False
+    if seen["escaped"] and not (doubtful_at and seen["stray"]):
+        return True
+    if doubtful_at:
+        line = content.count(b"\n", 0, doubtful_at) + 1
+        raise InputError(
+            f"The quote on line {line} may be text, or may close a cell that holds tabs or line "
+            "breaks. Save the file as CSV or JSONL, where quotes have one meaning."
+        )
+    # Excel also wraps a cell for its commas, but then it wraps every such cell and no other.
+    return not seen["needless"] and seen["commas"] == content.count(b",")
+
+
+def _could_be_rows(quote: re.Match[bytes], tabs: int) -> bool:
+    """Whether the lines that a quoted cell touches also make sense with the quotes as text."""
+    content = quote.string
+    start = content.rfind(b"\n", 0, quote.start()) + 1
+    end = content.find(b"\n", quote.end())
+    counts = [line.count(b"\t") for line in content[start : end if end > 0 else None].split(b"\n")]
+    if counts[0] == counts[-1] == tabs:
+        return True
+    return b"\t" in quote["cell"] and 0 < counts[0] <= tabs and 0 < counts[-1] <= tabs

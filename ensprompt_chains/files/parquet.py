@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, require
-from .cells import as_text
 from .source import check_size, open_bytes
-from .table import Table
+from .table import Table, as_text
 
 _ROWS_AT_ONCE = 256
 

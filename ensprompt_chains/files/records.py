@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .cells import as_text
 from .source import read_lines
-from .table import Row, Table
+from .table import Row, Table, as_text
 
 # Every row gets every key, so keys that differ from row to row would cost rows squared.
 MAX_KEYS = 1_000

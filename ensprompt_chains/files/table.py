@@ -1,13 +1,14 @@
-"""From numbered rows of cells, whatever the format, to checked examples."""
+"""From numbered rows of cells, whatever the format, to checked examples of text."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, time
 from itertools import zip_longest
 from typing import Any
 
 from ..errors import MAX_CHARACTERS, InputError, check_text
-from .names import match_columns
+from .columns import match_columns
 
 Row = tuple[int, list[Any]]
 
@@ -67,3 +68,28 @@ class Table:
         return InputError(
             f"{count} missing: {'; '.join(places)}{more}. Fill in the values or delete the rows."
         )
+
+
+def as_text(value: Any) -> Any:
+    """A value as a person would type it. Lists and dicts keep their shape, with text inside."""
+    match value:
+        case str():
+            # The first line of indented text, such as code, keeps its place among the others.
+            text = value.strip("\r\n").rstrip().replace("\r\n", "\n")
+            return text if "\n" in text else text.lstrip()
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case float():
+            return "" if value != value else repr(value).removesuffix(".0")
+        case datetime() if value.time() == time.min and not value.tzinfo:
+            return str(value.date())
+        case bytes():
+            return as_text(value.decode("utf-8-sig"))
+        case list() | tuple():
+            return [as_text(item) for item in value]
+        case dict():
+            return {key: as_text(item) for key, item in value.items()}
+        case _:
+            return str(value)

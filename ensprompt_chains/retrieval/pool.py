@@ -1,23 +1,43 @@
-"""The examples that a selector chooses from."""
+"""The examples that a selector chooses from, packed as MessagePack."""
 
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
 from itertools import accumulate, chain, count, islice
 from operator import length_hint
 from threading import RLock
 from typing import Any, Self, TypeVar, cast
+from uuid import UUID
 from weakref import WeakValueDictionary
 
 import numpy as np
+import ormsgpack
 from xxhash import xxh3_128_digest
 
 from ensprompt_chains.errors import MAX_EXAMPLES, InputError
-from ensprompt_chains.retrieval.packing import pack, unpack
-from ensprompt_chains.retrieval.storage import Arrays
+from ensprompt_chains.retrieval.arrays import Arrays
 
 T = TypeVar("T")
 
 _BATCH = 512  # Examples that fit in a core's own cache while they are worked on.
+# What tables hold beyond MessagePack's own types. A type's position is its stored code.
+_READERS: dict[type, Callable[[Any], Any]] = {
+    tuple: tuple,
+    date: date.fromisoformat,
+    datetime: datetime.fromisoformat,
+    time: time.fromisoformat,
+    Decimal: Decimal,
+    UUID: UUID,
+}
+_NO_CONVERSIONS = (
+    ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
 
 
 class Pool:
@@ -53,10 +73,10 @@ class Pool:
         if max(ids, default=0) < size:
             return self._base.take(ids)
         packed = iter(self._base.take([i for i in ids if i < size]))
-        return [next(packed) if i < size else _opened(self._added[i - size]) for i in ids]
+        return [next(packed) if i < size else _fresh_copy(self._added[i - size]) for i in ids]
 
     def append(self, example: Mapping[str, Any]) -> None:
-        self._added.append(_packed(example, len(self)))
+        self._added.append(_stored_form(example, len(self)))
 
     def shared(self, key: Hashable, build: Callable[[int], T]) -> T:
         """`build(n)`, called once for all the pools that start with the same `n` examples."""
@@ -92,7 +112,7 @@ class Pool:
 
 
 def batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
-    """Slices that are quick to unpack together."""
+    """Slices that are quick to _unpack together."""
     return (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
 
 
@@ -108,9 +128,9 @@ class _Rows:
     def take(self, ids: Sequence[int]) -> list[dict[str, Any]]:
         data, starts = self.data, self.starts
         if isinstance(ids, range) and ids.step == 1:
-            rows = unpack([data[starts[ids.start] : starts[ids.stop]]], len(ids))
+            rows = _unpack([data[starts[ids.start] : starts[ids.stop]]], len(ids))
         else:
-            rows = unpack([data[starts[i] : starts[i + 1]] for i in ids], len(ids))
+            rows = _unpack([data[starts[i] : starts[i + 1]] for i in ids], len(ids))
         if self.objects:
             return [row or dict(self.objects.get(i, ())) for i, row in zip(ids, rows, strict=True)]
         return rows
@@ -134,14 +154,14 @@ def _pack_all(examples: Iterable[Mapping[str, Any]]) -> _Rows:
     data, starts = bytearray(), array("q", [0])
     objects: dict[int, dict[str, Any]] = {}
     _check_size(length_hint(examples))
-    packed: Iterator[Any] = map(_packed, examples, count())
+    packed: Iterator[Any] = map(_stored_form, examples, count())
     # Each is packed as it comes, since a generator may change one dict and yield it again.
     while rows := list(islice(packed, _BATCH)):
         first = len(starts) - 1
         _check_size(first + len(rows))
         if dict in map(type, rows):
             objects |= {i: row for i, row in enumerate(rows, first) if isinstance(row, dict)}
-            rows = [pack({}) if isinstance(row, dict) else row for row in rows]
+            rows = [_pack({}) if isinstance(row, dict) else row for row in rows]
         data += b"".join(rows)
         starts.extend(accumulate(map(len, rows), initial=starts.pop()))
     return _interned(data, starts, objects)
@@ -155,7 +175,7 @@ def _check_size(count: int) -> None:
         )
 
 
-def _packed(example: Any, position: int) -> bytes | dict[str, Any]:
+def _stored_form(example: Any, position: int) -> bytes | dict[str, Any]:
     """The example as bytes, or else a copy of it."""
     if type(example) is not dict and not isinstance(example, Mapping):
         raise InputError(
@@ -163,10 +183,32 @@ def _packed(example: Any, position: int) -> bytes | dict[str, Any]:
             'Give each example as a dict, such as {"question": ..., "answer": ...}.'
         )
     try:
-        return pack(example if type(example) is dict else dict(example))
+        return _pack(example if type(example) is dict else dict(example))
     except TypeError:
         return dict(example)
 
 
-def _opened(added: bytes | dict[str, Any]) -> dict[str, Any]:
-    return dict(added) if isinstance(added, dict) else unpack([added], 1)[0]
+def _fresh_copy(added: bytes | dict[str, Any]) -> dict[str, Any]:
+    return dict(added) if isinstance(added, dict) else _unpack([added], 1)[0]
+
+
+def _pack(value: object) -> bytes:
+    """Raises TypeError for a value that would not come back as it went in."""
+    return ormsgpack.packb(value, default=_to_extension, option=_NO_CONVERSIONS)
+
+
+def _unpack(pieces: Sequence[bytes | memoryview], count: int) -> list[Any]:
+    """The `count` values that these pieces hold."""
+    as_array = b"".join([b"\xdd", count.to_bytes(4), *pieces])
+    return ormsgpack.unpackb(as_array, ext_hook=_from_extension)  # type: ignore[no-any-return]
+
+
+def _to_extension(value: Any) -> ormsgpack.Ext:
+    if type(value) not in _READERS:
+        raise TypeError(type(value).__name__)
+    plain = list(value) if isinstance(value, tuple) else str(value)
+    return ormsgpack.Ext(list(_READERS).index(type(value)), _pack(plain))
+
+
+def _from_extension(code: int, data: bytes) -> Any:
+    return list(_READERS.values())[code](*_unpack([data], 1))

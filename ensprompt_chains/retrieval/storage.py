@@ -14,12 +14,10 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from ensprompt_chains.errors import InputError
-
-Arrays = dict[str, NDArray[Any]]
+from ensprompt_chains.retrieval.arrays import Arrays
 
 _FILE = "index.bin"
 _SIGNATURE = b"ensprompt-chains index, version "

@@ -1,14 +1,14 @@
 """Gives a plain list, or anyone's selector, the interface of ours."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.selectors.base import Example, ExampleSelector, Request, Skip
+from ensprompt_chains.selectors.base import Example, ExampleSelector, Request, first_allowed
 
 
 def adapt(selector: BaseExampleSelector) -> ExampleSelector:
@@ -20,19 +20,6 @@ def adapt(selector: BaseExampleSelector) -> ExampleSelector:
     return ForeignSelector(selector)
 
 
-def first_allowed(
-    fetch: Callable[[int], list[Example]], k: int, skip: Skip | None
-) -> list[Example]:
-    """The first `k` examples that are not skipped, fetching deeper while there are more."""
-    depth = k
-    while True:
-        found = fetch(depth)
-        kept = [example for example in found if not (skip and skip(example))]
-        if len(kept) >= k or len(found) < depth:
-            return kept[:k]
-        depth *= 2
-
-
 class ListedExamples(ExampleSelector):
     """Every example of a list, in its order."""
 
@@ -40,10 +27,7 @@ class ListedExamples(ExampleSelector):
         self.examples = examples
 
     def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
-        return [
-            [example for example in self.examples if not skip(example)] if skip else self.examples
-            for _, skip in requests
-        ]
+        return [request.allowed(self.examples) for request in requests]
 
     def sample(self, limit: int) -> list[Example]:
         return self.examples[:limit]
@@ -81,7 +65,7 @@ class ForeignSelector(ExampleSelector):
 
         if skip and isinstance(k, int) and k > 0:
             return first_allowed(fetch, k, skip)
-        return [example for example in fetch(k) if not (skip and skip(example))]
+        return request.allowed(fetch(k))
 
     def add_example(self, example: Example) -> Any:
         return call_sync_or_async(self.selector.add_example, self.selector.aadd_example, example)

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import filterfalse
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.example_selectors import BaseExampleSelector
 
@@ -11,6 +12,7 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.fields import input_text
 from ensprompt_chains.selectors.holdout import own_row
 
+T = TypeVar("T")
 Example = dict[str, Any]
 Skip = Callable[[Example], bool]
 
@@ -20,6 +22,28 @@ class Request(NamedTuple):
 
     inputs: Mapping[str, Any]
     skip: Skip | None = None
+
+    def allowed(self, examples: list[Example]) -> list[Example]:
+        """The examples that are not skipped."""
+        return list(filterfalse(self.skip, examples)) if self.skip else examples
+
+
+def first_allowed(
+    fetch: Callable[[int], list[T]], k: int, skip: Callable[[T], bool] | None
+) -> list[T]:
+    """The first `k` results that are not skipped, fetching deeper while there are more."""
+    depth = k
+    while True:
+        found = fetch(depth)
+        kept = list(filterfalse(skip, found)) if skip else found
+        if len(kept) >= k or len(found) < depth:
+            return kept[:k]
+        depth *= 2
+
+
+def check_k(k: int) -> None:
+    if k < 1:
+        raise InputError(f"k is {k}. Ask for at least one example.")
 
 
 class ExampleSelector(BaseExampleSelector):
@@ -33,11 +57,6 @@ class ExampleSelector(BaseExampleSelector):
     def input_keys(self) -> list[str] | None:
         """The input fields that the selector was told to read."""
         return None
-
-    @property
-    def is_instant(self) -> bool:
-        """Whether choosing for a short input takes less time than the hop to another thread."""
-        return False
 
     def query_text(self, inputs: Mapping[str, Any]) -> str:
         """The text that the choice of examples depends on."""

@@ -10,9 +10,8 @@ from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
 
 from ensprompt_chains.errors import ModelError, require
-from ensprompt_chains.retrieval.bm25 import best_first
-from ensprompt_chains.retrieval.growing import Growing
-from ensprompt_chains.selectors.base import Example, Request
+from ensprompt_chains.retrieval.arrays import GrowableArray, top_k
+from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.pooled import PoolSelector
 
 DEFAULT_EMBEDDINGS = "huggingface:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -38,10 +37,7 @@ class EmbeddingExampleSelector(PoolSelector):
         super().__init__(examples, k=k, input_keys=input_keys)
         self.embeddings = _load(embeddings) if isinstance(embeddings, str) else embeddings
         texts = list(map(self.fields.example_text, self.pool, range(len(self.pool))))
-        self._vectors = Growing(self._embed(texts))
-
-    def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
-        return self.examples_at(self.top_ids(self._rank, requests, self.k))
+        self._vectors = GrowableArray(self._embed(texts))
 
     def add_example(self, example: Example) -> None:
         vector = self._embed([self.fields.example_text(example, len(self.pool))])
@@ -60,7 +56,7 @@ class EmbeddingExampleSelector(PoolSelector):
         vectors = (np.array(self.embeddings.embed_query(q), dtype=np.float32) for q in queries)
         # BLAS rounds equal rows differently by their position, which would unsettle ties.
         scores = (np.einsum("ij,j->i", self._vectors.array, vector) for vector in vectors)
-        return [best_first(one, depth).tolist() for one in scores]
+        return [top_k(one, depth).tolist() for one in scores]
 
 
 @cache

@@ -1,20 +1,24 @@
 """The base of the selectors that hold their own examples."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.retrieval.pool import Pool
-from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
+from ensprompt_chains.selectors.base import (
+    Example,
+    ExampleSelector,
+    Request,
+    check_k,
+    first_allowed,
+)
 from ensprompt_chains.selectors.fields import QueryFields
-
-# (queries, depth) -> each query's best ids. A deeper ranking must extend a shallower one.
-Ranker = Callable[[Sequence[str], int], Sequence[Sequence[int]]]
 
 
 class PoolSelector(ExampleSelector):
-    """Picks `k` examples from a pool, or all of them if it has fewer."""
+    """Picks `k` examples from a pool, or all of them if it has fewer. Subclasses write `_rank`."""
 
     def __init__(
         self,
@@ -23,8 +27,7 @@ class PoolSelector(ExampleSelector):
         k: int = 4,
         input_keys: Sequence[str] | None = None,
     ) -> None:
-        if k < 1:
-            raise InputError(f"k is {k}. Ask for at least one example.")
+        check_k(k)
         self.k = k
         self.pool = Pool(examples)
         if not len(self.pool):
@@ -58,20 +61,29 @@ class PoolSelector(ExampleSelector):
     def add_example(self, example: Example) -> None:
         self.pool.append(example)
 
-    def top_ids(self, rank: Ranker, requests: Sequence[Request], count: int) -> list[list[int]]:
+    def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
+        return self.examples_at(self.top_ids(requests, self.k))
+
+    @abstractmethod
+    def _rank(self, queries: Sequence[str], depth: int) -> list[list[int]]:
+        """Each query's best `depth` ids. A deeper ranking must extend a shallower one."""
+
+    def top_ids(self, requests: Sequence[Request], count: int) -> list[list[int]]:
         """Each request's best `count` ids that it does not skip."""
+
+        def allowed(request: Request, query: str, best: list[int]) -> list[int]:
+            return first_allowed(
+                lambda depth: best if depth == count else self._rank([query], depth)[0],
+                count,
+                self._skip_id(request),
+            )
+
         queries = [self.query_text(request.inputs) for request in requests]
-        chosen = []
-        for request, query, ids in zip(requests, queries, rank(queries, count), strict=True):
-            depth, skip = count, request.skip
-            while True:
-                kept = [i for i in ids if not skip(self.pool[i])] if skip else list(ids)
-                if len(kept) >= count or len(ids) < depth:
-                    break
-                depth *= 2
-                ids = rank([query], depth)[0]
-            chosen.append(kept[:count])
-        return chosen
+        return list(map(allowed, requests, queries, self._rank(queries, count)))
+
+    def _skip_id(self, request: Request) -> Callable[[int], bool] | None:
+        skip = request.skip
+        return (lambda i: skip(self.pool[i])) if skip else None
 
     def examples_at(self, ids: Iterable[Iterable[int]]) -> list[list[Example]]:
         return [self.pool.take(list(row)) for row in ids]

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ensprompt_chains.seeding import draw
-from ensprompt_chains.selectors.base import Example, Request
 from ensprompt_chains.selectors.pooled import PoolSelector
 
 
@@ -26,13 +25,6 @@ class RandomExampleSelector(PoolSelector):
         super().__init__(examples, k=k, input_keys=input_keys)
         self.seed = seed
         self.fixed = fixed
-
-    @property
-    def is_instant(self) -> bool:
-        return type(self) is RandomExampleSelector  # A subclass may wait on anything.
-
-    def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
-        return self.examples_at(self.top_ids(self._rank, requests, self.k))
 
     def query_text(self, inputs: Mapping[str, Any]) -> str:
         return "" if self.fixed else super().query_text(inputs)

@@ -10,8 +10,13 @@ from langchain_core.vectorstores import VectorStoreRetriever
 
 from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.selectors.adapters import first_allowed
-from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
+from ensprompt_chains.selectors.base import (
+    Example,
+    ExampleSelector,
+    Request,
+    check_k,
+    first_allowed,
+)
 from ensprompt_chains.selectors.fields import QueryFields
 
 
@@ -31,9 +36,9 @@ class RetrieverExampleSelector(ExampleSelector):
         input_keys: Sequence[str] | None = None,
         to_example: Callable[[Document], Example] | None = None,
     ) -> None:
-        if k is not None and k < 1:
-            raise InputError(f"k is {k}. Ask for at least one example.")
-        if k is None and isinstance(retriever, VectorStoreRetriever):
+        if k is not None:
+            check_k(k)
+        elif isinstance(retriever, VectorStoreRetriever):
             k = retriever.search_kwargs.get("k", 4)  # LangChain's default.
         self.retriever = retriever
         self.k = k
@@ -51,10 +56,10 @@ class RetrieverExampleSelector(ExampleSelector):
         return map_concurrently(self._choose_one, requests)
 
     def _choose_one(self, request: Request) -> list[Example]:
-        fetch, skip = partial(self._fetch, self.query_text(request.inputs)), request.skip
+        fetch = partial(self._fetch, self.query_text(request.inputs))
         if self.k and isinstance(self.retriever, VectorStoreRetriever):
-            return first_allowed(lambda depth: fetch(k=depth), self.k, skip)
-        return [example for example in fetch() if not (skip and skip(example))][: self.k]
+            return first_allowed(lambda depth: fetch(k=depth), self.k, request.skip)
+        return request.allowed(fetch())[: self.k]
 
     def _fetch(self, query: str, **search: Any) -> list[Example]:
         documents = call_sync_or_async(

@@ -17,7 +17,7 @@ pytest.importorskip("numba")
 
 
 def as_if_large():
-    return patch("ensprompt_chains.retrieval.large._LARGE", 1)
+    return patch("ensprompt_chains.retrieval.bm25.accelerated._MIN_ROWS", 1)
 
 
 def zipf_texts(draw, count, words, longest):
@@ -83,10 +83,13 @@ def test_compiled_and_plain_builds_give_the_same_scores(texts):
         assert plain.scores({"q": text}).tolist() == compiled.scores({"q": text}).tolist()
 
 
-def test_a_build_that_outgrows_its_table_of_pieces():
+def test_a_build_that_outgrows_its_table_of_chunks():
     texts = [f"w{n} w{n // 2} common" for n in range(9000)]
     plain = BM25ExampleSelector([{"q": text} for text in texts])
-    with as_if_large(), patch("ensprompt_chains.retrieval.splitting._LEAST_SLOTS", 2):
+    with (
+        as_if_large(),
+        patch("ensprompt_chains.retrieval.bm25.accelerated.vocabulary._MIN_SLOTS", 2),
+    ):
         compiled = selector_over(
             [*texts[:4000], *(text + " " * n for n, text in enumerate(texts[4000:]))]
         )

@@ -1,5 +1,7 @@
 import errno
 import gc
+import json
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -101,3 +103,16 @@ def test_the_index_command(tmp_path):
     for more, message in ((["--input", "fr"], "'fr'"), (["--parse", "de"], "not both")):
         with pytest.raises(InputError, match=message):
             CliRunner().invoke(app, command + more, catch_exceptions=False)
+
+
+def test_an_index_that_release_0_1_0_saved_opens_whole():
+    release = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
+    expected = json.loads((release / "expected.json").read_text())["index"]
+    query = {"ticket": "Order 7 lacks item 18, and I was charged twice"}
+    indexed = []
+    selector = BM25ExampleSelector.load(release / "index", progress=indexed.append)
+
+    assert indexed == []
+    assert list(selector.pool) == expected["examples"]
+    assert selector.select_examples(query) == expected["selected"]
+    assert selector.scores(query).tolist() == expected["scores"]

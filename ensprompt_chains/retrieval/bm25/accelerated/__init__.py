@@ -1,17 +1,20 @@
-"""When compiled loops take over from numpy. Results are the same either way."""
+"""Loops compiled with numba, which take over from numpy in large pools, with the same results.
+
+The modules here import numba, so import them only where `should_accelerate`.
+"""
 
 from functools import cache
 from importlib.util import find_spec
 
 # Below this, numpy answers in a few milliseconds and loading numba would cost more than it saves.
-_LARGE = 100_000
+_MIN_ROWS = 100_000
 
 
 def is_large(rows: int) -> bool:
-    return rows >= _LARGE
+    return rows >= _MIN_ROWS
 
 
-def worth_compiling(rows: int) -> bool:
+def should_accelerate(rows: int) -> bool:
     return is_large(rows) and _has_numba()
 
 

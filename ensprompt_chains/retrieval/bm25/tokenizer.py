@@ -1,16 +1,23 @@
-"""Text to search terms, in any script."""
+"""Text to search terms, in any script, and terms to ids."""
 
 import re
 import unicodedata
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import count
 from operator import add
 
+import numpy as np
 import regex
 import Stemmer
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from ensprompt_chains.errors import unknown
+from ensprompt_chains.retrieval.arrays import Ints
 
 # Scripts whose spaces, if any, do not mark words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -25,6 +32,7 @@ _SNOWBALL_CODES = (
     "ar ca cs da de el en eo es et eu fa fi fr ga hi hu hy id it lt ne nl no pl pt ro ru sr sv "
     "ta tr yi"
 )
+_MAX_CHUNKS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -47,8 +55,8 @@ class Tokenizer:
         return [_stem(word, self.language) for word in words]
 
 
-def term_of(text: str) -> int:
-    """A 64-bit name for a text. With these an index needs no vocabulary in memory."""
+def hash_text(text: str) -> int:
+    """A 64-bit hash. With these, a built index needs no vocabulary in memory."""
     return xxh3_64_intdigest(text.encode(errors="surrogatepass"))
 
 
@@ -71,3 +79,32 @@ def _stemmer(language: str) -> "Stemmer.Stemmer | None":
 @lru_cache(maxsize=1 << 16)
 def _stem(word: str, language: str) -> str:
     return _stemmer(language).stemWord(word)  # type: ignore[no-any-return,union-attr]
+
+
+class Vocabulary(dict[str, bytes]):
+    """Gives terms four-byte ids in order of appearance, while a segment is built.
+
+    The chunks between spaces repeat so much that each is tokenized once and then looked up.
+    """
+
+    def __init__(self, tokenize: Tokenizer) -> None:
+        self._tokenize = tokenize
+        self._words: defaultdict[str, int] = defaultdict(count().__next__)
+
+    def encode(self, texts: Sequence[str]) -> tuple[Ints, Ints]:
+        """The texts' term ids, end to end, and how many each text has."""
+        packed = [b"".join(map(self.__getitem__, text.split())) for text in texts]
+        lengths = np.fromiter(map(len, packed), np.int64) // 4
+        return np.frombuffer(b"".join(packed), np.int32), lengths
+
+    def terms(self) -> NDArray[np.uint64]:
+        """The hash of the term that each id stands for."""
+        return np.fromiter(map(hash_text, self._words), np.uint64)
+
+    def ids_of(self, words: Iterable[str]) -> bytes:
+        return array("i", map(self._words.__getitem__, words)).tobytes()
+
+    def __missing__(self, chunk: str) -> bytes:
+        if len(self) >= _MAX_CHUNKS:
+            self.clear()
+        return self.setdefault(chunk, self.ids_of(self._tokenize(chunk)))

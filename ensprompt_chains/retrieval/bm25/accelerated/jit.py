@@ -1,12 +1,32 @@
-"""The processor's prefetch hint, which numba does not offer."""
+"""numba's decorator, with its cache outside the installed package, and a prefetch intrinsic."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
+import numba
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.extending import intrinsic
 
+from ensprompt_chains.paths import cache_folder
+
+F = TypeVar("F", bound=Callable[..., Any])
 _READ, _KEEP_NEAR, _DATA = 0, 2, 1
+
+
+def compiled(**options: Any) -> Callable[[F], F]:
+    """`njit`, cached in our folder unless the user has set NUMBA_CACHE_DIR."""
+
+    def decorate(function: F) -> F:
+        config: Any = numba.config
+        configured = config.CACHE_DIR
+        config.CACHE_DIR = configured or str(cache_folder() / "numba")  # It is read only now.
+        try:
+            return cast(F, numba.njit(cache=True, **options)(function))
+        finally:
+            config.CACHE_DIR = configured
+
+    return decorate
 
 
 def _prefetch(_: Any, array: Any, position: Any) -> tuple[Any, Any]:

@@ -1,33 +1,30 @@
-"""Compares one tree with many at once.
+"""Tree distance (arXiv 2408.08780) and coverage (SCOI, 2408.04872), for many trees at once."""
 
-The distance is that of arXiv 2408.08780, and the coverage measures are those of 2408.04872.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ensprompt_chains.retrieval.bm25 import spans
-from ensprompt_chains.retrieval.forest import Forest
-from ensprompt_chains.retrieval.formula import Floats, Ints
-from ensprompt_chains.retrieval.trees import Tree
+from ensprompt_chains.retrieval.arrays import Floats, Ints, join_ranges
+from ensprompt_chains.retrieval.syntax.cache import ParseCache
+from ensprompt_chains.retrieval.syntax.parser import Tree
 
-_TREES = 512  # Compared together; the look-ups of so many stay in cache.
-_TERMS = 32  # Of the input, compared together; numpy moves rows of 32 bytes fastest.
+_BLOCK_TREES = 512  # Compared together; the look-ups of so many stay in cache.
+_BLOCK_TERMS = 32  # Of the input, compared together; numpy moves rows of 32 bytes fastest.
+_TOLERANCE = 1e-9  # Sums that differ by less are equal but for the order of addition.
 
 
-class Grove:
-    """Some of a forest's trees, laid out so that each comparison is a look-up in one table."""
+class TreeBatch:
+    """Some of the cached trees, laid out so that each comparison is a look-up in one table."""
 
-    def __init__(self, forest: Forest, numbers: Ints) -> None:
-        edges, counts = forest.edges.array, forest.counts.array
-        self._words, self._starts = forest.words.array, edges[numbers]
-        self._sizes = edges[numbers + 1] - self._starts
-        terms = forest.terms.array.take(spans(self._starts, self._sizes)).astype(np.intp)
+    def __init__(self, cache: ParseCache, tree_ids: Ints) -> None:
+        edges, counts = cache.edges.array, cache.counts.array
+        self._words, self._starts = cache.words.array, edges[tree_ids]
+        self._sizes = edges[tree_ids + 1] - self._starts
+        terms = cache.terms.array.take(join_ranges(self._starts, self._sizes)).astype(np.intp)
         distinct, self._terms = _distinct(terms, len(counts))
         self._counts = counts.take(distinct, axis=0).T
-        if len(numbers) > _TREES:  # A grove this large is kept, so a better layout pays.
+        if len(tree_ids) > _BLOCK_TREES:  # A batch this large is kept, so a better layout pays.
             self._counts = self._counts.copy()
         self._depths = np.einsum("ij->j", self._counts)
         self._deepest = int(self._depths.max(initial=0))
@@ -35,8 +32,8 @@ class Grove:
         # change no minimum.
         self._firsts, by_size = self._sizes.cumsum() - self._sizes, self._sizes.argsort()
         self._blocks = []
-        for start in range(0, len(numbers), _TREES):
-            trees = by_size[start : start + _TREES]
+        for start in range(0, len(tree_ids), _BLOCK_TREES):
+            trees = by_size[start : start + _BLOCK_TREES]
             firsts, sizes = self._firsts[trees], self._sizes[trees]
             nodes = np.minimum(firsts + np.arange(sizes[-1])[:, None], firsts + sizes - 1)
             self._blocks.append((trees, self._terms.take(nodes)))
@@ -62,7 +59,7 @@ class Grove:
 
     def shared_words(self, tree: Tree) -> NDArray[np.bool_]:
         """Which of `tree`'s distinct words each tree has."""
-        wanted, words = np.unique(tree.words), self._words[spans(self._starts, self._sizes)]
+        wanted, words = np.unique(tree.words), self._words[join_ranges(self._starts, self._sizes)]
         places = wanted[:-1].searchsorted(words)
         hit, owners = wanted[places] == words, np.arange(len(self)).repeat(self._sizes)
         shared = np.zeros((len(self), len(wanted)), bool)
@@ -71,13 +68,13 @@ class Grove:
 
     def _tables(self, tree: Tree) -> Iterator[tuple[Ints, Floats]]:
         """Manhattan distances from a few of `tree`'s terms to all of ours, and their repeats."""
-        labels, ranks, theirs, depths, repeats = tree.steps
+        labels, ranks, theirs, depths, repeats = tree.unary_terms
         dtype = np.min_scalar_type(int(depths.max()) + self._deepest)
-        # Two terms are apart by the steps that only one of them has.
+        # Two terms are apart by the bits that only one of them has.
         possible = ((labels < len(self._counts)) & (ranks <= self._deepest)).nonzero()[0]
         ours = (self._counts[labels[possible]] >= ranks[possible][:, None]).astype(np.float32)
-        for start in range(0, len(theirs), _TERMS):
-            some = slice(start, start + _TERMS)
+        for start in range(0, len(theirs), _BLOCK_TERMS):
+            some = slice(start, start + _BLOCK_TERMS)
             shared = (theirs[some].take(possible, axis=1) @ ours).astype(dtype)
             table = depths[some, None].astype(dtype) + self._depths.astype(dtype)
             table -= shared + shared
@@ -85,9 +82,9 @@ class Grove:
 
     def _nearest(self, table: Ints) -> Ints:
         """For each tree, the distance from each of the table's terms to its nearest one."""
-        by_term = np.empty((table.shape[1], _TERMS), table.dtype)
+        by_term = np.empty((table.shape[1], _BLOCK_TERMS), table.dtype)
         by_term[:, : len(table)] = table.T
-        nearest = np.empty((len(self), _TERMS), table.dtype)
+        nearest = np.empty((len(self), _BLOCK_TERMS), table.dtype)
         for trees, terms in self._blocks:
             nearest[trees] = by_term.take(terms, axis=0).min(axis=0)
         return nearest[:, : len(table)]
@@ -100,3 +97,27 @@ def _distinct(values: Ints, limit: int) -> tuple[Ints, Ints]:
     distinct = values.compress(marks.take(values) == positions)
     marks[distinct] = positions[: len(distinct)]
     return distinct, marks.take(values).astype(np.intp)
+
+
+def greedy_cover(measures: Sequence[Floats], k: int) -> list[int]:
+    """`k` candidates that cover the input best, by each measure in turn.
+
+    A measure has a row for each candidate and a column for each part of the input. A set of
+    candidates scores the sum of each column's maximum.
+    """
+    picked: list[int] = []
+    working: list[int] = []
+    best_scores = [-np.inf] * len(measures)
+    while len(picked) < min(k, len(measures[0])):
+        turn = len(picked) % len(measures)
+        covered = measures[turn][working].max(axis=0, initial=0)
+        scores = np.maximum(measures[turn], covered).sum(axis=1)
+        scores[picked] = -np.inf
+        best = int(np.argmax(scores >= scores.max() - _TOLERANCE))
+        if scores[best] > best_scores[turn] + _TOLERANCE:
+            picked.append(best)
+            working.append(best)
+            best_scores[turn] = scores[best]
+        else:
+            working, best_scores[turn] = [], -np.inf
+    return picked

@@ -1,6 +1,6 @@
-"""Compiled loops that narrow a large run to the rows that can be among the best.
+"""Dynamic pruning: narrows a large segment to the rows that can be in the top k.
 
-They add up ceilings, never scores, so they decide how fast a search is and not what it returns.
+The loops add up bounds, never scores, so they decide how fast a search is and not what it returns.
 """
 
 import heapq
@@ -9,26 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from ensprompt_chains.retrieval.ceilings import BLOCK, LANES, SCALE_STEPS, STEPS, Ceilings
-from ensprompt_chains.retrieval.compiling import compiled
-from ensprompt_chains.retrieval.formula import GRID, Floats, Ints
-from ensprompt_chains.retrieval.prefetch import prefetch
+from ensprompt_chains.retrieval.arrays import Floats, Ints
+from ensprompt_chains.retrieval.bm25.accelerated.jit import compiled, prefetch
+from ensprompt_chains.retrieval.bm25.scoring import (
+    BLOCK,
+    GRID,
+    LANES,
+    SCALE_STEPS,
+    STEPS,
+    ScoreBounds,
+)
 
 _STRIDE = 256  # Rows that vector instructions pass over together.
 _WORDS = BLOCK // LANES
 _LINE = 32  # Words in a cache line.
 _BURST = 4 * _LINE  # Words prefetched at once; more would stall the arithmetic.
 _MAX_UNITS = 0xFFFF // 3  # Weights that add up to this cannot overflow 16 bits.
-_TIGHTNESS = 0.955  # How close to its ceiling the k-th best score nearly always is.
-_ANY_SCORE = 1e-30
+_TIGHTNESS = 0.955  # How close to its bound the k-th best score nearly always is.
+_MIN_SCORE = 1e-30
 
 # Plain tuples, as numba takes them much faster than named ones.
-_Common = tuple[Ints, Ints, Ints, Ints, np.float32]  # codes, scales, terms, units, a unit's worth
-_Rare = tuple[Ints, Ints, Ints, Ints, Floats]  # rows, steps, cursors, stops, a step's worth
+_Common = tuple[Ints, Ints, Ints, Ints, np.float32]  # codes, scales, terms, units, unit size
+_Rare = tuple[Ints, Ints, Ints, Ints, Floats]  # rows, steps, cursors, stops, step weights
 
 
-def shortlist(
-    ceilings: Ceilings,
+def top_k_candidates(
+    bounds: ScoreBounds,
     rows: Ints,
     query: tuple[Ints, Ints, Floats],
     k: int,
@@ -40,61 +46,61 @@ def shortlist(
     """
     starts, sizes, weights = query
     weights = weights * (1 + (len(weights) + 8) * 2.0**-22)  # More than float32 can round away.
-    coded = (sizes > ceilings.common_above).nonzero()[0][: _MAX_UNITS // 2]
+    coded = (sizes > bounds.common_above).nonzero()[0][: _MAX_UNITS // 2]
     unit = weights[coded].sum() / (_MAX_UNITS - len(coded)) or 1.0
-    terms = ceilings.common.searchsorted(starts[coded])
+    terms = bounds.common.searchsorted(starts[coded])
     units = np.ceil(weights[coded] / unit).astype(np.uint16)
-    common = ceilings.codes, ceilings.scales, terms, units, np.float32(unit / SCALE_STEPS)
+    common = bounds.codes, bounds.scales, terms, units, np.float32(unit / SCALE_STEPS)
     stops, step_weights = starts + sizes, (weights / STEPS).astype(np.float32)
     stops[coded] = 0
 
-    def contenders(floor: float, tightness: float) -> tuple[Ints, float]:
-        rare = rows, ceilings.steps, starts.copy(), stops, step_weights
-        return _contenders(common, rare, k, floor, tightness)
+    def scan(threshold: float, tightness: float) -> tuple[Ints, float]:
+        rare = rows, bounds.steps, starts.copy(), stops, step_weights
+        return _scan(common, rare, k, threshold, tightness)
 
-    found, floor = contenders(_ANY_SCORE, _TIGHTNESS)
+    found, threshold = scan(_MIN_SCORE, _TIGHTNESS)
     if len(found) < k:  # Rows that score nothing fill the list, earliest first.
         found = np.union1d(found, np.arange(k))
     scores = score(found)
-    to_beat = max(np.partition(scores, -k)[-k] - len(weights) * GRID, _ANY_SCORE)
-    if to_beat < floor:  # A row that was passed over could still be among the best.
-        found = np.union1d(found, contenders(to_beat, 0.0)[0])
+    to_beat = max(np.partition(scores, -k)[-k] - len(weights) * GRID, _MIN_SCORE)
+    if to_beat < threshold:  # A row that was passed over could still be among the best.
+        found = np.union1d(found, scan(to_beat, 0.0)[0])
         scores = score(found)
     return found, scores
 
 
 @compiled(nogil=True)
-def _contenders(
-    common: _Common, rare: _Rare, k: int, floor: float, tightness: float
+def _scan(
+    common: _Common, rare: _Rare, k: int, threshold: float, tightness: float
 ) -> tuple[Ints, float]:
-    """The rows whose ceiling reaches the floor, which rises to a share of the k-th highest."""
+    """The rows whose bound reaches the threshold, which rises to a share of the k-th highest."""
     highest, found = [0.0] * k, [(0, 0.0)]  # The first entry only tells numba the type.
     sums, scratch = _aligned_block(np.float32), _aligned_block(np.uint16)
     for block in range(len(common[1])):
-        _start_with_common(sums, scratch, common, block)
-        _add_rare(sums, rare, block)
+        _sum_common_terms(sums, scratch, common, block)
+        _add_rare_terms(sums, rare, block)
         for offset in range(0, BLOCK, _STRIDE):
-            if not _any_reaches(sums[offset : offset + _STRIDE], np.float32(floor)):
+            if not _any_reaches(sums[offset : offset + _STRIDE], np.float32(threshold)):
                 continue
             for at in range(offset, offset + _STRIDE):
-                if sums[at] >= floor:
-                    ceiling = np.float64(sums[at])
-                    found.append((block * BLOCK + at, ceiling))
-                    heapq.heappushpop(highest, ceiling)
-                    floor = max(floor, highest[0] * tightness)
-    return np.array([row for row, ceiling in found if ceiling >= floor], np.int64), floor
+                if sums[at] >= threshold:
+                    bound = np.float64(sums[at])
+                    found.append((block * BLOCK + at, bound))
+                    heapq.heappushpop(highest, bound)
+                    threshold = max(threshold, highest[0] * tightness)
+    return np.array([row for row, bound in found if bound >= threshold], np.int64), threshold
 
 
 @compiled(inline="always")
 def _aligned_block(dtype: Any) -> Any:
-    """Room for a block that starts on a cache line, so that no vector straddles two."""
-    room = np.empty(BLOCK + _LINE, dtype)
-    skip = -np.int64(room.ctypes.data) % 64 // room.itemsize
-    return room[skip : skip + BLOCK]
+    """Memory for a block that starts on a cache line, so that no vector straddles two."""
+    buffer = np.empty(BLOCK + _LINE, dtype)
+    skip = -np.int64(buffer.ctypes.data) % 64 // buffer.itemsize
+    return buffer[skip : skip + BLOCK]
 
 
 @compiled(fastmath=True)
-def _start_with_common(sums: Floats, coded: Ints, common: _Common, block: int) -> None:
+def _sum_common_terms(sums: Floats, coded: Ints, common: _Common, block: int) -> None:
     codes, scales, terms, units, unit = common
     for i in range(BLOCK):
         coded[i] = 0
@@ -112,7 +118,7 @@ def _start_with_common(sums: Floats, coded: Ints, common: _Common, block: int) -
 
 
 @compiled(fastmath=True)
-def _add_rare(sums: Floats, rare: _Rare, block: int) -> None:
+def _add_rare_terms(sums: Floats, rare: _Rare, block: int) -> None:
     rows, steps, cursors, stops, weights = rare
     for term, weight in enumerate(weights):
         # Unsigned, so that numba does not test each index for a negative value.
@@ -124,20 +130,20 @@ def _add_rare(sums: Floats, rare: _Rare, block: int) -> None:
 
 
 @compiled(fastmath=True)
-def _any_reaches(sums: Floats, bar: np.float32) -> bool:
+def _any_reaches(sums: Floats, threshold: np.float32) -> bool:
     reached = np.int32(0)
     for i in range(len(sums)):
-        reached = np.int32(reached | (sums[i] >= bar))
+        reached = np.int32(reached | (sums[i] >= threshold))
     return bool(reached)
 
 
 @compiled(nogil=True)
 def postings_in(wanted: Ints, rows: Ints, starts: Ints, sizes: Ints) -> tuple[Ints, Ints, Ints]:
     """Some terms' postings in the wanted rows: where, in which row, and how many for each term."""
-    most = 0
+    capacity = 0
     for size in sizes:
-        most += min(size, len(wanted))
-    at, slots = np.empty(most, np.int64), np.empty(most, np.int64)
+        capacity += min(size, len(wanted))
+    at, slots = np.empty(capacity, np.int64), np.empty(capacity, np.int64)
     hits, count = np.zeros(len(sizes), np.int64), 0
     for term, width in enumerate(sizes):
         low = np.full(len(wanted) if width else 0, starts[term])

@@ -1,15 +1,20 @@
-"""Finds and runs a spaCy dependency parser."""
+"""Finds and runs a spaCy dependency parser, and turns its parses into tree polynomials."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import entry_points
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from ensprompt_chains.errors import InputError, ModelError, require, unknown
+from ensprompt_chains.retrieval.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -99,3 +104,57 @@ def _load(model: str) -> "Language":
         raise ModelError(
             f"{model} holds no spaCy model. Name an installed one, or a folder from nlp.to_disk()."
         ) from error
+
+
+class UnaryTerms(NamedTuple):
+    """A tree's distinct terms in unary code: a bit for a label's first, second, ... use.
+
+    Manhattan distance is then Hamming distance, which is one matrix product.
+    """
+
+    labels: Ints
+    ranks: Ints
+    bits: Floats
+    """By term and bit; `labels` and `ranks` say what each bit stands for."""
+    depths: Ints
+    repeats: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A parse as the terms of its polynomial: a virtual node above all roots, then the tokens."""
+
+    counts: NDArray[np.uint16]
+    """Each node's term: how often each label lies on the path down to it."""
+    words: NDArray[np.uint64]
+    """spaCy's id for each node's spelling; 0 for the virtual one."""
+
+    @classmethod
+    def of(cls, doc: "Doc", columns: dict[int, int]) -> Self:
+        """`columns` gives each label id's place in a term, and gains the labels that it lacks."""
+        offsets, labels, words = doc.to_array(["HEAD", "DEP", "ORTH"]).reshape(-1, 3).T
+        places = [columns.setdefault(n, len(columns)) for n in labels.tolist()]
+        root = columns.setdefault(doc.vocab.strings["ROOT"], len(columns))
+        nodes = np.arange(len(doc) + 1)
+        counts = np.zeros((len(nodes), len(columns)), np.uint16)
+        counts[nodes[1:], places] = 1
+        above = np.append(0, np.where(offsets, nodes[1:] + offsets.astype(np.int64), 0))
+        # Each round doubles the stretch of path that a node has counted, so depth costs little.
+        for _ in range(len(doc).bit_length()):
+            counts += counts[above]
+            above = above[above]
+        counts[:, root] += 1
+        return cls(counts, np.append(np.uint64(0), words))
+
+    @cached_property
+    def unary_terms(self) -> UnaryTerms:
+        # Counted as bytes, as `np.unique` takes longer over rows than the comparison that follows.
+        rows = np.ascontiguousarray(self.counts).view(f"V{self.counts[0].nbytes}")
+        found = Counter(rows.ravel().tolist())
+        terms = np.frombuffer(b"".join(found), np.uint16).reshape(len(found), -1)
+        repeats = np.fromiter(found.values(), np.float64)
+        highest = terms.max(axis=0)
+        labels, below = (np.arange(highest.max()) < highest[:, None]).nonzero()
+        ranks = (below + 1).astype(np.uint16)
+        bits = (terms[:, labels] >= ranks).astype(np.float32)
+        return UnaryTerms(labels, ranks, bits, terms.sum(axis=1), repeats)

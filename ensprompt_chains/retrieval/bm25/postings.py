@@ -1,4 +1,4 @@
-"""An inverted index over a fixed run of texts."""
+"""An inverted index over one segment: consecutive texts that never change."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,12 +8,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ensprompt_chains.retrieval.ceilings import Ceilings
-from ensprompt_chains.retrieval.formula import Ints
-from ensprompt_chains.retrieval.large import is_large, worth_compiling
-from ensprompt_chains.retrieval.numbering import Numbering
-from ensprompt_chains.retrieval.storage import Arrays
-from ensprompt_chains.retrieval.tokens import Tokenizer
+from ensprompt_chains.retrieval.arrays import Arrays, Ints
+from ensprompt_chains.retrieval.bm25.accelerated import is_large, should_accelerate
+from ensprompt_chains.retrieval.bm25.scoring import ScoreBounds
+from ensprompt_chains.retrieval.bm25.tokenizer import Tokenizer, Vocabulary
 
 _SLICE = 1 << 16
 
@@ -29,29 +27,29 @@ class Postings:
     rows: Ints
     counts: Ints
     lengths: Ints
-    ceilings: Ceilings | None
-    """Only for a large run."""
+    bounds: ScoreBounds | None
+    """Only for a large segment."""
 
     @classmethod
     def of(cls, batches: Iterable[Sequence[str]], size: int, tokenize: Tokenizer) -> Self:
         """Index `size` texts, which come in batches."""
-        terms, pairs, lengths = _read(batches, size, tokenize)
-        pairs, counts = _count(pairs, lengths.max(initial=0))
+        terms, pairs, lengths = _encode(batches, size, tokenize)
+        pairs, counts = _count_pairs(pairs, lengths.max(initial=0))
         edges, rows = pairs.searchsorted(np.arange(len(terms) + 1) << 32), pairs.astype(np.int32)
         del pairs
-        ceilings = Ceilings.of(edges, rows, counts, lengths) if is_large(size) else None
+        bounds = ScoreBounds.of(edges, rows, counts, lengths) if is_large(size) else None
         order = terms.argsort()
-        return cls(terms[order], edges[order], edges[order + 1], rows, counts, lengths, ceilings)
+        return cls(terms[order], edges[order], edges[order + 1], rows, counts, lengths, bounds)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        own, extra = dict(arrays), [name for name in Ceilings._fields if name in arrays]
-        ceilings = Ceilings(*map(own.pop, extra)) if extra else None
-        return cls(**own, ceilings=ceilings)
+        own, extra = dict(arrays), [name for name in ScoreBounds._fields if name in arrays]
+        bounds = ScoreBounds(*map(own.pop, extra)) if extra else None
+        return cls(**own, bounds=bounds)
 
     def to_arrays(self) -> Arrays:
         own = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return own | (self.ceilings._asdict() if self.ceilings else {})
+        return own | (self.bounds._asdict() if self.bounds else {})
 
     @cached_property
     def total_length(self) -> int:
@@ -72,24 +70,24 @@ class Postings:
         return starts, (self.stops[at] - starts) * (self.terms[at] == terms)
 
 
-def _read(
+def _encode(
     batches: Iterable[Sequence[str]], size: int, tokenize: Tokenizer
 ) -> tuple[NDArray[np.uint64], Ints, Ints]:
-    """The distinct terms, `term number << 32 | row` for every token, and each row's length."""
-    numbering = Numbering(tokenize)
-    if worth_compiling(size):
-        from ensprompt_chains.retrieval.splitting import CompiledNumbering
+    """The distinct terms, `term id << 32 | row` for every token, and each row's length."""
+    vocabulary = Vocabulary(tokenize)
+    if should_accelerate(size):
+        from ensprompt_chains.retrieval.bm25.accelerated.vocabulary import CompiledVocabulary
 
-        numbering = CompiledNumbering(tokenize)
+        vocabulary = CompiledVocabulary(tokenize)
     pairs, lengths, done = bytearray(), np.empty(size, np.int32), 0
-    for numbers, sizes in map(numbering.read, batches):
+    for term_ids, sizes in map(vocabulary.encode, batches):
         rows = np.arange(done, done := done + len(sizes))
         lengths[rows] = sizes
-        pairs += (numbers.astype(np.int64) << 32 | rows.repeat(sizes)).data
-    return numbering.terms(), np.frombuffer(pairs, np.int64), lengths
+        pairs += (term_ids.astype(np.int64) << 32 | rows.repeat(sizes)).data
+    return vocabulary.terms(), np.frombuffer(pairs, np.int64), lengths
 
 
-def _count(pairs: Ints, longest: int) -> tuple[Ints, Ints]:
+def _count_pairs(pairs: Ints, longest: int) -> tuple[Ints, Ints]:
     """The distinct pairs, sorted, and how often each came. Works in place, to save memory."""
     pairs.sort()
     counts = np.empty(len(pairs), np.min_scalar_type(longest))

@@ -1,12 +1,56 @@
-"""Finding the header of a sheet or a delimited file, which may lie under a title."""
+"""Finds the header, which may lie under a title, and compares names the way that people do."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import dropwhile, pairwise
 from statistics import median_low
 
-from .names import column_key
+from ..errors import InputError, unknown
 
 HEAD_ROWS = 100
+
+
+def _fold(name: str) -> str:
+    """What is left of a name without its case, surrounding spaces and Unicode form."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name.strip()).casefold())
+
+
+def match_columns(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
+    """Map each wanted name to the available one, ignoring case and stray spaces."""
+    names = list(available)
+    return {name: _match(name, names) for name in wanted}
+
+
+def _match(wanted: str, names: list[str]) -> str:
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if _column_key(name) == _column_key(wanted)]
+    if not alike:
+        raise unknown("column", wanted, names)
+    if len(alike) > 1:
+        raise InputError(
+            f"Column {wanted!r} could be {' or '.join(map(repr, alike))}. Spell it exactly."
+        )
+    return alike[0]
+
+
+def _column_key(name: str) -> str:
+    """The form in which column names are compared."""
+    return " ".join(_fold(name).split())
+
+
+def unify_labels(values: Iterable[str]) -> list[str]:
+    """Respell labels that differ only in case, surrounding spaces or Unicode form as one.
+
+    The most common spelling wins, and the first seen on a tie.
+    """
+    labels = [value.strip() for value in values]
+    winners: dict[str, str] = {}
+    respelled = {
+        label: winners.setdefault(_fold(label), label) for label, _ in Counter(labels).most_common()
+    }
+    return [respelled[label] for label in labels]
 
 
 def extent(cells: Sequence[str]) -> int:
@@ -16,7 +60,7 @@ def extent(cells: Sequence[str]) -> int:
 
 def has_columns(cells: Sequence[str], columns: Sequence[str]) -> bool:
     """Whether a row names every one of the columns."""
-    return set(map(column_key, columns)) <= set(map(column_key, cells))
+    return set(map(_column_key, columns)) <= set(map(_column_key, cells))
 
 
 def find_header(head: Sequence[list[str]], columns: Sequence[str]) -> int:

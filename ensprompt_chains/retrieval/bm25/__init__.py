@@ -1,0 +1,1 @@
+"""An exact BM25 index that can gain documents."""

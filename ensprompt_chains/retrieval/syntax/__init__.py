@@ -1,0 +1,1 @@
+"""Dependency trees: parsing them, keeping them and comparing them."""

@@ -1,0 +1,152 @@
+"""Examples chosen by their dependency trees."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ensprompt_chains.errors import InputError
+from ensprompt_chains.retrieval.arrays import Arrays, Floats, Ints, top_k
+from ensprompt_chains.retrieval.bm25.tokenizer import Tokenizer
+from ensprompt_chains.retrieval.pool import Pool
+from ensprompt_chains.retrieval.syntax.cache import ParseCache
+from ensprompt_chains.retrieval.syntax.distance import TreeBatch, greedy_cover
+from ensprompt_chains.retrieval.syntax.parser import Parser, Tree
+from ensprompt_chains.selectors.base import Example, Request, first_allowed
+from ensprompt_chains.selectors.bm25 import IndexedSelector, Progress
+
+if TYPE_CHECKING:
+    from spacy.language import Language
+
+
+class SyntaxSelector(IndexedSelector):
+    """Chooses among BM25's best `candidates`, and parses an example when it first is one.
+
+    The parser is `nlp`, or else the spaCy `model` (a name or a folder), or else the smallest
+    installed model of `language`. Ties keep BM25's order. With `candidates=None` every example
+    is one, and ties go to the earlier example.
+    """
+
+    _pool_batch: TreeBatch | None = None
+
+    def __init__(
+        self,
+        examples: Iterable[Mapping[str, Any]],
+        *,
+        k: int = 4,
+        input_keys: Sequence[str] | None = None,
+        language: str | None = None,
+        model: str | PathLike[str] | None = None,
+        nlp: "Language | None" = None,
+        candidates: int | None = 100,
+        progress: Progress | None = None,
+    ) -> None:
+        if candidates is not None and candidates < 1:
+            raise InputError(f"candidates is {candidates}. Give a count, or None for all examples.")
+        parser = Parser(language, model, nlp)
+        super().__init__(
+            examples, k=k, input_keys=input_keys, tokenize=Tokenizer(), progress=progress
+        )
+        self.candidates = candidates
+        # The parse cache keeps the pipeline alive, so its id is never reused.
+        self._parses = self.pool.shared(id(parser.nlp), lambda _: ParseCache(parser))
+        self._tree_ids = np.full(0, -1)  # By example; -1 until it is parsed.
+
+    def parse_pool(self, progress: Progress | None = None) -> None:
+        """Parse every example now, so that no query has to."""
+        self._parse(range(len(self.pool)), progress)
+
+    def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
+        trees = self._parses.trees([self.query_text(request.inputs) for request in requests])
+        if self.candidates is None:
+            return self.examples_at(map(self._pick_from_pool, trees, requests))
+        candidates = self.top_ids(requests, max(self.candidates, self.k))
+        self._parse(list(chain.from_iterable(candidates)))  # Faster together than one by one.
+        return self.examples_at(
+            [ids[i] for i in self._pick(tree, self._batch_of(ids))] if ids else []
+            for tree, ids in zip(trees, candidates, strict=True)
+        )
+
+    @abstractmethod
+    def _pick(self, tree: Tree, batch: TreeBatch) -> list[int]:
+        """The positions in the batch of an input's examples."""
+
+    @abstractmethod
+    def _pick_from_pool(self, tree: Tree, request: Request) -> list[int]:
+        """The ids of an input's examples when every example is a candidate."""
+
+    def _batch_of(self, ids: Sequence[int]) -> TreeBatch:
+        return TreeBatch(self._parses, self._parse(ids))
+
+    def _whole_pool(self) -> TreeBatch:
+        batch, size = self._pool_batch, len(self.pool)
+        if batch is None or len(batch) < size:
+            self._pool_batch = batch = self._batch_of(range(size))
+        return batch
+
+    def _parse(self, ids: Sequence[int], progress: Progress | None = None) -> Ints:
+        """The ids of these examples' trees. Any that a race loses here are still in the cache."""
+        tree_ids, wanted = self._tree_ids, np.array(ids, np.intp)
+        if more := len(self.pool) - len(tree_ids):
+            self._tree_ids = tree_ids = np.append(tree_ids, np.full(more, -1))
+        if new := sorted(set(wanted[tree_ids[wanted] < 0].tolist())):
+            tree_ids[new] = list(chain(*map(self._parses.add, self._texts(new, progress))))
+        return tree_ids[wanted]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The parse cache starts afresh if it is unpickled beside another version of the model.
+        return vars(self) | {"_tree_ids": np.full(0, -1), "_pool_batch": None}
+
+    def _store(self, settings: dict[str, Any], parts: dict[str, Arrays]) -> None:
+        settings["syntax"] = {"model": self._parses.parser.model, "candidates": self.candidates}
+        parts["parses"] = self._parses.to_arrays()
+
+    @classmethod
+    def _restore(
+        cls, pool: Pool, options: dict[str, Any], settings: dict[str, Any], parts: dict[str, Arrays]
+    ) -> Self:
+        saved = dict(settings.get("syntax", {}))
+        if options.get("language"):
+            saved.pop("model", None)
+        selector = cls(pool, **saved | options)
+        # Another selector over equal examples may have started a parse cache that lacks these.
+        loaded = ParseCache(selector._parses.parser, parts.get("parses"))
+        if len(loaded) > len(selector._parses):
+            selector._parses = pool.share(id(loaded.parser.nlp), loaded)
+        return selector
+
+
+class PolynomialExampleSelector(SyntaxSelector):
+    """BM25's best `candidates`, re-ranked by the distance between tree polynomials."""
+
+    def distances(self, inputs: Mapping[str, Any], ids: Sequence[int] | None = None) -> Floats:
+        """The distance from this input to the examples at `ids`, or to all in pool order."""
+        if ids is not None and len(ids) and not 0 <= min(ids) <= max(ids) < len(self.pool):
+            raise InputError(f"ids must be positions in the pool, from 0 to {len(self.pool) - 1}.")
+        (tree,) = self._parses.trees([self.query_text(inputs)])
+        return (self._whole_pool() if ids is None else self._batch_of(ids)).distances(tree)
+
+    def _pick(self, tree: Tree, batch: TreeBatch) -> list[int]:
+        return list(top_k(-batch.distances(tree), self.k))
+
+    def _pick_from_pool(self, tree: Tree, request: Request) -> list[int]:
+        scores = -self._whole_pool().distances(tree)
+        return first_allowed(lambda n: top_k(scores, n).tolist(), self.k, self._skip_id(request))
+
+
+class CoverageExampleSelector(SyntaxSelector):
+    """SCOI: from BM25's best `candidates`, picks for syntax and for words in turn."""
+
+    def _pick(self, tree: Tree, batch: TreeBatch, rows: list[int] | slice = np.s_[:]) -> list[int]:
+        measures = batch.closeness(tree)[rows], batch.shared_words(tree)[rows].astype(float)
+        return greedy_cover(measures, self.k)
+
+    def _pick_from_pool(self, tree: Tree, request: Request) -> list[int]:
+        batch, skip = self._whole_pool(), request.skip
+        if skip is None:
+            return self._pick(tree, batch)
+        ids = [i for i, one in zip(range(len(batch)), self.pool, strict=False) if not skip(one)]
+        return [ids[i] for i in self._pick(tree, batch, ids)] if ids else []

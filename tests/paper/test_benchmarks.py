@@ -1,10 +1,11 @@
+import hashlib
 import json
-import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from paper_reference import FILES, NOUNS, qa_prompt
 
 from ensprompt_chains import InputError, hold_out
 from evaluators import load_task
@@ -22,26 +23,60 @@ SIZES = {
 }
 
 
-@pytest.mark.parametrize("cot", [False, True])
-@pytest.mark.parametrize(("name", "size"), SIZES.items())
-def test_prompts_match_the_authors_byte_for_byte(shared_data, name, size, cot):
-    lines = (shared_data / "expected/qa_prompts.jsonl").read_text(encoding="utf-8").splitlines()
-    rows = [row for row in map(json.loads, lines) if (row["task"], row["cot"]) == (name, cot)]
-    task = load_task(name, data_dir=shared_data / "paper", cot=cot)
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Serves a folder in place of the authors' release, and returns the paths that are fetched."""
+    fetched = []
 
-    assert (len(task.items), len(rows)) == (size, 4)
-    for row in rows:
-        item = task.items[row["item"]]
-        assert (
-            task.prompt(row["format"]).replace(nouns=row["nouns"]).format(**item.inputs)
-            == row["prompt"]
-        )
-        assert item.target.lower() == row["gold"]
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            fetched.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+
+        def serve(folder):
+            server.RequestHandlerClass = partial(Handler, directory=folder)
+            return fetched
+
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        monkeypatch.setenv("ENSPROMPT_DATA_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("ENSPROMPT_CACHE", str(tmp_path / "cache"))
+        yield serve
+        server.shutdown()
+
+
+def test_the_reference_gives_the_authors_prompts(shared_data):
+    lines = (shared_data / "expected/qa_prompts.jsonl").read_bytes().splitlines()
+
+    assert len(lines) == 72
+    for row in map(json.loads, lines):
+        case = [row[key] for key in ("task", "item", "format", "cot")]
+        assert qa_prompt(shared_data / "paper", *case) == (row["prompt"], row["gold"])
+
+
+@pytest.mark.parametrize("cot", [False, True])
+@pytest.mark.parametrize("name", FILES)
+def test_prompts_match_the_reference_byte_for_byte(data, name, cot):
+    task = load_task(name, data_dir=data / "paper", cot=cot)
+
+    for format, nouns in [("vanilla", []), ("err", NOUNS)]:
+        for position in (0, 7):
+            item = task.items[position]
+            prompt = task.prompt(format).replace(nouns=nouns).format(**item.inputs)
+            expected = qa_prompt(data / "paper", name, position, format, cot)
+            assert (prompt, item.target.lower()) == expected
+
+
+@pytest.mark.parametrize(("name", "size"), SIZES.items())
+def test_the_authors_files_pass_the_checksums_and_load_whole(shared_data, serve, name, size):
+    serve(shared_data / "paper")
+
+    assert len(load_task(name).items) == size
 
 
 @pytest.mark.parametrize("name", ["sports", "three-objects"])
-def test_a_pool_of_test_items_never_shows_the_question_asked(shared_data, name):
-    task = load_task(name, data_dir=shared_data / "paper")
+def test_a_pool_of_test_items_never_shows_the_question_asked(data, name):
+    task = load_task(name, data_dir=data / "paper")
     inputs = [item.inputs for item in task.items]
     prompt = task.prompt("err", "bm25")
 
@@ -55,33 +90,31 @@ def test_a_pool_of_test_items_never_shows_the_question_asked(shared_data, name):
         assert asked["question"] not in [one["question"] for one in rendering.examples]
 
 
-def test_a_limit_keeps_both_labels_of_a_sorted_benchmark(shared_data):
-    items = load_task("sports", data_dir=shared_data / "paper", limit=100).items
+def test_a_limit_keeps_both_labels_of_a_sorted_benchmark(data):
+    items = load_task("sports", data_dir=data / "paper", limit=100).items
 
     assert 35 <= sum(one.target == "plausible" for one in items) <= 65
 
 
-def test_a_benchmark_is_downloaded_once_and_checksummed(shared_data, tmp_path, monkeypatch):
-    class Handler(SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            fetched.append(self.path)
+def test_a_changed_or_missing_download_is_refused(own_data, serve):
+    serve(own_data / "paper")
+    with pytest.raises(InputError, match="expected checksum"):
+        load_task("sports")
+    serve(own_data / "pools")
+    with pytest.raises(InputError, match=r"Cannot download.*--data-dir"):
+        load_task("aqua")
 
-    fetched, mirror = [], tmp_path / "mirror"
-    for folder in ("qa/data/commonsense/date", "qa/data/commonsense/sports"):
-        (mirror / folder).mkdir(parents=True)
-        for name in ("train.json", "test.json"):
-            shutil.copyfile(
-                shared_data / "paper/qa/data/commonsense/date" / name, mirror / folder / name
-            )
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=mirror)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        monkeypatch.setenv("ENSPROMPT_DATA_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("ENSPROMPT_CACHE", str(tmp_path / "cache"))
 
-        assert [len(load_task("date").items) for _ in range(2)] == [365, 365]
-        assert len(fetched) == 2
-        with pytest.raises(InputError, match="checksum"):
-            load_task("sports")
-        with pytest.raises(InputError, match="--data-dir"):
-            load_task("aqua")
-        server.shutdown()
+def test_a_benchmark_is_downloaded_once(own_data, serve, tmp_path, monkeypatch):
+    folder = own_data / "paper"
+    checksums = [
+        f"{path.relative_to(folder).as_posix()} {hashlib.sha256(path.read_bytes()).hexdigest()}\n"
+        for path in folder.rglob("date/*.json")
+    ]
+    (tmp_path / "paper_files.txt").write_text("".join(checksums))
+    monkeypatch.setattr("evaluators.tasks.downloads.files", lambda package: tmp_path)
+    fetched = serve(folder)
+
+    for _ in range(2):
+        assert load_task("date").items == load_task("date", data_dir=folder).items
+    assert len(fetched) == 2

@@ -1,8 +1,6 @@
-import gzip
 import json
-from itertools import islice
 
-import pytest
+from paper_reference import FILES, qa_prompt
 
 from ensprompt_chains import FORMATS
 from evaluators import load_study, run_study
@@ -24,25 +22,27 @@ def test_choosing_one_of_a_studys_models_keeps_its_layout():
     assert model.layout == "xglm"
 
 
-def test_the_qa_studies_show_the_authors_examples(ensprompt, server, shared_data, tmp_path):
+def test_the_qa_studies_show_the_authors_examples(ensprompt, server, data, tmp_path):
     options = ["--model", "openai:m", "--base-url", server.url, "--metric", "accuracy", "--json"]
-    options += ["--limit", 1, "--data-dir", shared_data / "paper", "--out", tmp_path]
+    options += ["--limit", 1, "--data-dir", data / "paper", "--out", tmp_path]
     for name in ("paper/qa-small", "paper/qa-gpt"):
         results = json.loads(ensprompt("run", name, *options).stdout)["results"]
         assert [one["n"] for one in results] == [1] * 36
     assert len(server.requests) == 36
-    lines = (shared_data / "expected" / "qa_prompts.jsonl").read_text(encoding="utf-8").splitlines()
-    published = {json.loads(line)["prompt"].rpartition("\n\n")[0] for line in lines}
+    prompts = [
+        qa_prompt(data / "paper", name, 0, "vanilla", cot)[0]
+        for name in FILES
+        for cot in (False, True)
+    ]
+    published = {prompt.rpartition("\n\n")[0] for prompt in prompts}
     vanilla = {one.rpartition("\n\n")[0] for one in server.prompts if "Examples with" not in one}
     assert len(vanilla & published) == 18
 
 
-def test_the_translation_studies_run_and_share_replies(server, shared_data, tmp_path):
-    pytest.importorskip("de_core_news_sm")
-    with gzip.open(shared_data / "pools" / "de-en.tsv.gz", "rb") as lines:
-        (tmp_path / "de-en.tsv").write_bytes(b"".join(islice(lines, 12)))
+def test_the_translation_studies_run_and_share_replies(server, own_data, need_parser, tmp_path):
+    need_parser("de")
     options = {"model": "openai:m", "model_options": {"base_url": server.url}, "metric": "accuracy"}
-    options |= {"limit": 1, "data_dir": shared_data / "paper", "examples": tmp_path}
+    options |= {"limit": 1, "data_dir": own_data / "paper", "examples": own_data / "pools"}
     for name, formats in [("paper/translation", 6), ("paper/ablation", 5)]:
         study = load_study(name, **options)
         findings = run_study(study.model_copy(update={"tasks": study.tasks[:1]}), tmp_path / "run")

@@ -1,8 +1,14 @@
+import random
+from functools import partial
+
 import numpy as np
+import pytest
+from fake_models import ScriptedLLM
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evaluators import paired_comparison
+from ensprompt_chains import load_recipe
+from evaluators import tune
 from evaluators.tuning.race import Outcomes, calls_in, race, schedule
 
 TRAITS = [(a, b, c) for a in range(4) for b in range(3) for c in range(2)]
@@ -14,6 +20,10 @@ def winner(scores, budget):
         return Outcomes(own, np.ones_like(own))
 
     return race(TRAITS, schedule(len(TRAITS), scores.shape[1], budget), play)
+
+
+def coin_toss(run, prompt):
+    return random.Random(f"{run} {prompt}").choice(["yes", "no"])
 
 
 @given(st.integers(1, 300), st.integers(6, 3000), st.integers(24, 50_000))
@@ -42,17 +52,26 @@ def test_a_candidate_that_is_unlike_its_neighbours_can_win():
     assert np.mean(wins) > 0.9
 
 
-def test_among_equals_a_gain_is_seldom_claimed_and_the_interval_holds_zero():
-    rng, claims, covered, flattered = np.random.default_rng(0), 0, 0, 0
-    for _ in range(400):
-        searched, unseen = rng.random((2, 24, 100)) < rng.random((2, 1, 100))
-        best = winner(searched, 600)
-        baseline = best - 1
-        gain = paired_comparison(unseen[baseline], unseen[best])
-        claims += gain.p_value <= 0.05 and gain.difference > 0
-        covered += gain.low <= 0 <= gain.high
-        flattered += searched[best].mean() - searched[baseline].mean()
+@pytest.mark.slow
+def test_among_equals_the_reported_gain_is_zero_though_the_search_is_flattered(tmp_path):
+    rows = [{"text": f"item{n}", "answer": ("yes", "no")[n % 2]} for n in range(70)]
+    options = {"examples": rows[60:], "selectors": ["random"], "seeds": range(4), "k": 4}
+    gains, lucks = [], []
+    for run in range(16):
+        model = ScriptedLLM(respond=partial(coin_toss, run))
+        tuning = tune(rows[:60], model, budget=400, out=tmp_path / str(run), **options)
+        gains.append(tuning.gain)
 
-    assert claims <= 0.05 * 400
-    assert 0.92 * 400 <= covered <= 0.98 * 400
-    assert flattered / 400 > 0.01  # What reporting the search's own scores would have added.
+        prompt = load_recipe(tuning.folder / tuning.challenger.recipe)
+        searched = model.seen[: -2 * tuning.gain.n]
+        right = [
+            coin_toss(run, text) == row["answer"]
+            for row in rows[:60]
+            if (text := prompt.format(text=row["text"])) in searched
+        ]
+        lucks.append(np.mean(right) - 0.5)
+
+    # A mean of 16 gains has a standard error of 0.03. The search's scores would add the luck.
+    assert np.mean(lucks) > 0.08
+    assert abs(np.mean([gain.difference for gain in gains])) < 0.08
+    assert sum(gain.low <= 0 <= gain.high for gain in gains) >= 14

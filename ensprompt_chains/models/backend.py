@@ -88,8 +88,8 @@ class Backend:
         text = prompt.to_string() if isinstance(prompt, PromptValue) else str(prompt)
         return len(text.encode(errors="replace")) // _BYTES_PER_TOKEN
 
-    def load(self) -> None:
-        """Load the weights now, and not on the first call."""
+    def load(self, *, keep: bool = False) -> None:
+        """Load the weights now. With `keep` they are the user's to change, and are never freed."""
 
     def check_connection(self) -> None:
         """Raise if the model's server cannot be reached. Costs no tokens."""

@@ -22,6 +22,7 @@ class _Row(NamedTuple):
     needs: tuple[str, ...] = ()
 
 
+_PIPELINE = _Row("langchain_huggingface:HuggingFacePipeline", "huggingface.backend:PipelineBackend")
 BACKENDS = (
     _Row(
         "ensprompt_chains.models.huggingface.model:LocalModel",
@@ -29,7 +30,7 @@ BACKENDS = (
         "huggingface",
         ("local", "torch", "transformers", "accelerate", "langchain_huggingface"),
     ),
-    _Row("langchain_huggingface:HuggingFacePipeline", "huggingface.backend:PipelineBackend"),
+    _PIPELINE,
     _Row(
         "langchain_openai.chat_models.base:BaseChatOpenAI", "openai.backend:OpenAIBackend", "openai"
     ),
@@ -46,7 +47,7 @@ def load_model(
     8,192 for a model that thinks first.
     """
     model = create_model(spec, max_tokens=max_tokens, **options)
-    backend_for(model).load()
+    backend_for(model).load(keep=True)
     return cast(BaseLanguageModel[Any], model)
 
 
@@ -72,16 +73,11 @@ def create_model(spec: str, *, max_tokens: int | None = None, **options: Any) ->
 def backend_for(runnable: Model) -> Backend:
     """The backend of a model, under any `bind`, retry, fallback or configurable."""
     model, _ = unwrap(runnable)
-    # ChatHuggingFace is served as the model that it holds.
-    candidates = (
-        [model, model.llm] if _is_a(model, "langchain_huggingface:ChatHuggingFace") else [model]
-    )
-    for row in BACKENDS:
-        if _is_a(model, row.model_class) or (
-            not row.provider and _is_a(candidates[-1], row.model_class)
-        ):
-            return _backend_class(row)(runnable)
-    return Backend(runnable)
+    row = next((row for row in BACKENDS if _is_a(model, row.model_class)), None)
+    is_wrapper = _is_a(model, "langchain_huggingface:ChatHuggingFace")
+    if is_wrapper and _is_a(model.llm, _PIPELINE.model_class):  # And not a hosted endpoint.
+        row = _PIPELINE
+    return _backend_class(row)(runnable) if row else Backend(runnable)
 
 
 def split_at_model(chain: Model) -> tuple[list[Model], Model, list[Model]]:

@@ -1,30 +1,43 @@
 """The backends of Hugging Face models in this process: ours, and LangChain's stock pipeline."""
 
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any
 
+from transformers import GenerationConfig
+
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Model
-from ensprompt_chains.models.huggingface.loading import load_local
-from ensprompt_chains.models.huggingface.weights import digest_of_pipeline
+from ensprompt_chains.models.huggingface.model import LocalModel
+from ensprompt_chains.models.huggingface.weights import (
+    digest_of_tokenizer,
+    identity_in_memory,
+    without_defaults,
+)
 from ensprompt_chains.models.langchain import LangChainBackend
 
 
 class LocalBackend(LangChainBackend):
+    """A `LocalModel`."""
+
+    model: LocalModel
     is_local = has_tokenizer = True
     batch_size = 64
 
     @classmethod
     def create(cls, provider: str, name: str, *, max_tokens: int | None, **options: Any) -> Model:
-        return load_local(name, max_tokens=max_tokens or DEFAULT_MAX_TOKENS, **options)
+        return LocalModel.unloaded(name, max_tokens=max_tokens or DEFAULT_MAX_TOKENS, **options)
 
     def identity(self) -> Mapping[str, Any]:
+        """By its files, loaded or not, until the user holds the weights and may change them."""
+        model, weights = self.model, self.model.weights
+        checkpoint = weights.checkpoint
         return {
             "provider": "huggingface",
-            "weights": digest_of_pipeline(self.model.pipeline),
-            **{
-                name: getattr(self.model, name)
-                for name in ("max_tokens", "temperature", "seed", "chat")
-            },
+            **(checkpoint.identity() if checkpoint else identity_in_memory(weights.pipeline)),
+            "max_tokens": model.max_tokens,
+            "temperature": model.temperature,
+            "seed": model.seed,
+            "chat": model.chat,
         }
 
     def with_max_tokens(self, max_tokens: int) -> Model:
@@ -39,11 +52,17 @@ class LocalBackend(LangChainBackend):
 
     @property
     def max_prompt_tokens(self) -> int | None:
-        room = self.model.max_prompt_tokens
-        return room and max(room + self.model.max_tokens - self.max_tokens, 1)
+        context = self.model.weights.context_length
+        return context and max(context - (self.max_tokens or 0), 1)
 
     def count_tokens(self, prompt: Any) -> int:
-        return int(self.model.count_prompt_tokens(prompt))
+        return self.model.count_prompt_tokens(prompt)
+
+    def load(self, *, keep: bool = False) -> None:
+        self.model.weights.load(keep=keep)
+
+    def release(self) -> None:
+        self.model.weights.release()
 
 
 class PipelineBackend(LangChainBackend):
@@ -53,10 +72,31 @@ class PipelineBackend(LangChainBackend):
 
     def identity(self) -> Mapping[str, Any]:
         llm = getattr(self.model, "llm", self.model)
-        settings = {**super().identity(), **LangChainBackend(llm).identity()}
-        settings.pop("llm", None)
-        return settings | {"pipeline": digest_of_pipeline(llm.pipeline)}
+        if isinstance(llm, LocalModel):
+            identity = dict(LocalBackend(llm).identity())
+        else:
+            identity = identity_in_memory(llm.pipeline) | _generation_options(llm.pipeline)
+        # ChatHuggingFace applies the template of a tokenizer of its own.
+        chat = llm is not self.model and digest_of_tokenizer(self.model.tokenizer)
+        return identity | {"provider": "huggingface_pipeline", "chat_template": chat}
 
     def call_options(self, stops: Sequence[str], *, continues_text: bool) -> dict[str, Any]:
         own = self.options.get("pipeline_kwargs", {})
         return {"pipeline_kwargs": {**own, "return_full_text": False}, "skip_prompt": False}
+
+
+def _generation_options(pipeline: Any) -> dict[str, Any]:
+    """Those of the checkpoint, then those given to the pipeline, which has no public getter."""
+    options = _plain(pipeline.model.generation_config)
+    for attribute, given in vars(pipeline).items():
+        if attribute.endswith(("_kwargs", "_params")) and isinstance(given, dict):
+            options |= {name: _plain(value) for name, value in given.items()}
+    return {"task": pipeline.task, "generation": options}
+
+
+def _plain(option: Any) -> Any:
+    if isinstance(option, GenerationConfig):
+        return without_defaults(option.to_diff_dict(), {})
+    if hasattr(option, "get_vocab"):
+        return digest_of_tokenizer(option)
+    return option.name if isinstance(option, Enum) else option

@@ -1,97 +1,114 @@
-"""Finds a model, checks that it can continue text, and picks its device. Loads no weights."""
+"""A model's files: finds and checks them, picks a device, and loads the weights on request."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from hashlib import file_digest
 from logging import ERROR
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
+from transformers.utils.hub import cached_file, extract_commit_hash
+from xxhash import xxh3_128
 
-from ensprompt_chains.errors import EnspromptError, InputError, ModelError, look_up
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
-from ensprompt_chains.models.huggingface.settings import Settings
+from ensprompt_chains.errors import (
+    EnspromptError,
+    InputError,
+    ModelError,
+    ModelUnavailableError,
+    look_up,
+)
+from ensprompt_chains.models.huggingface.sequence import Settings
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
-_GENERATION_OPTIONS = (
-    "max_new_tokens",
-    "do_sample",
-    "top_k",
-    "top_p",
-    "repetition_penalty",
-    "stop",
-)
+_NOT_IDENTIFYING = ("cache_dir", "token", "device", *Settings.model_fields)
 
 DeviceMap = str | dict[str, int | str]
 
 
-@dataclass(frozen=True, repr=False)
 class Checkpoint:
-    """A model's configuration and tokenizer, with the checked options of `load_model`."""
+    """A model's configuration and tokenizer, with the checked options for loading its weights."""
 
-    source: str
-    config: PreTrainedConfig
-    tokenizer: Any
-    settings: Settings
-    chat: bool
-    device: torch.device
-    #: The arguments of `from_pretrained`; `hub` has those that say where the files are.
-    loading: dict[str, Any]
-    hub: dict[str, Any]
-
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        *,
-        max_tokens: int = DEFAULT_MAX_TOKENS,
-        chat: bool = False,
-        temperature: float = 0,
-        seed: int = 0,
-        device: str | int | None = None,
-        dtype: str | torch.dtype | None = None,
-        device_map: DeviceMap | None = None,
-        **others: Any,
-    ) -> Self:
-        if "base_url" in others:
+    def __init__(self, name: str, **options: Any) -> None:
+        if "base_url" in options:
             raise InputError(f"A local model has no base URL. For a server, use 'openai:{name}'.")
-        # Generation options that are spelled as in transformers must not reach the constructor.
-        generating = {key: others.pop(key) for key in [*others] if key in _GENERATION_OPTIONS}
-        settings = Settings.of(
-            max_tokens=max_tokens, temperature=temperature, seed=seed, **generating
-        )
-        dtype = others.pop("torch_dtype", dtype)
+        self._options = options
+        options = {key: value for key, value in options.items() if key not in Settings.OPTIONS}
+        device, device_map = options.pop("device", None), options.pop("device_map", None)
+        dtype = options.pop("torch_dtype", options.pop("dtype", None))
         if isinstance(dtype, str):
             dtype = look_up("dtype", dtype, DTYPES)
         if device is not None and device_map is not None:
             raise InputError("Give either device or device_map, not both.")
-        place = _device("cpu" if _only_cpu(device_map) else device)
-        if device is None and device_map is None and place.type == "cuda":
+        self._device = _device("cpu" if _only_cpu(device_map) else device)
+        if device is None and device_map is None and self._device.type == "cuda":
             device_map = "auto"
         folder = Path(name).expanduser()
-        source = str(folder.resolve()) if folder.is_dir() else name
-        hub = {key: others[key] for key in HUB_OPTIONS if key in others}
-        with reading(name):
-            config = _causal_config(source, hub)
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
-            if not tokenizer.encode("a", add_special_tokens=False):
+        self._source = source = str(folder.resolve()) if folder.is_dir() else name
+        self._hub = hub = {key: options[key] for key in HUB_OPTIONS if key in options}
+        with _reading(name):
+            self.config = _causal_config(source, hub)
+            self.tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
+            if not self.tokenizer.encode("a", add_special_tokens=False):
                 raise ModelError(f"{name} has no tokenizer. Save one into the model's folder.")
-        placing = {
-            "dtype": dtype or _fitting_dtype(place, config),
-            "device_map": device_map or place,
+        self._loading = {
+            "trust_remote_code": False,
+            **options,
+            "dtype": dtype or _fitting_dtype(self._device, self.config),
+            "device_map": device_map or self._device,
         }
-        loading = {"trust_remote_code": False} | others | placing
-        return cls(source, config, tokenizer, settings, chat, place, loading, hub)
+        self._digest: str | None = None
+
+    def identity(self) -> dict[str, str]:
+        """What decides the weights in memory. From the first call on, the files must not change."""
+        self._digest = self._digest or self._digest_now()
+        options = {n: str(v) for n, v in self._options.items() if n not in _NOT_IDENTIFYING}
+        return {"weights": self._digest, "device": self._device.type, **options}
+
+    def load(self) -> Any:
+        """A text-generation pipeline over the weights."""
+        # It may be hours since the identity was taken, and this may be another machine.
+        if self._digest and self._digest != self._digest_now():
+            raise ModelUnavailableError(
+                f"{self._source} differs from what the run began with. Run again, with the "
+                "same files on every machine."
+            )
+        with _reading(self._source):
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+                self._source, output_loading_info=True, **self._loading
+            )
+            model, report = loaded
+            if missing := report["missing_keys"]:
+                raise ModelUnavailableError(
+                    f"{self._source} lacks weights that generating needs, such as {min(missing)}. "
+                    "Use a checkpoint that was trained to continue text."
+                )
+            # Left alone, the pipeline would move a model that is on the CPU to a GPU.
+            pinned = {} if getattr(model, "hf_device_map", None) else {"device": model.device}
+            return transformers.pipeline(
+                "text-generation", model, tokenizer=self.tokenizer, **pinned
+            )
+
+    def _digest_now(self) -> str:
+        with _reading(self._source):
+            return digest_of_checkpoint(self._source, **self._hub)
 
 
-def context_of(config: PreTrainedConfig) -> int | None:
-    """How many tokens the prompt and the reply may have together, if there is a limit."""
-    text = config.get_text_config()
-    return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
+def digest_of_checkpoint(source: str, **hub: Any) -> str:
+    """The commit of a model on the hub, or a digest of every file in a model's folder."""
+    config = str(cached_file(source, "config.json", **hub))
+    if not Path(source).is_dir():
+        return str(extract_commit_hash(config, None))
+    hasher = xxh3_128()
+    for path in sorted(filter(Path.is_file, Path(config).parent.iterdir())):
+        hasher.update(os.fsencode(path.name))
+        with path.open("rb") as file:
+            file_digest(file, lambda: hasher)
+    return hasher.hexdigest()
 
 
 def _causal_config(name: str, hub: dict[str, Any]) -> PreTrainedConfig:
@@ -140,7 +157,7 @@ def _fitting_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtyp
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
     """Silence transformers, and explain its failures. Download bars are the hub's, and stay."""
     logging = transformers.logging
     verbosity = logging.get_verbosity()
@@ -152,7 +169,7 @@ def reading(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # Each file format and back end has exceptions of its own.
         cause = str(error).strip().partition("\n")[0]
-        raise ModelError(f"Cannot load {name}: {cause}") from error
+        raise ModelUnavailableError(f"Cannot load {name}: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
         logging.set_tqdm_hook(hook)

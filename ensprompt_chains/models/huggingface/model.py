@@ -1,21 +1,22 @@
-"""The LangChain face of a local model."""
+"""A local model as a LangChain LLM."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
-import torch
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import Generation, GenerationChunk, LLMResult
 from langchain_core.prompt_values import PromptValue, StringPromptValue
+from langchain_core.runnables import RunnableConfig, get_config_list
 from langchain_huggingface import HuggingFacePipeline
 from pydantic import PrivateAttr
 
-from ensprompt_chains.errors import InputError
+from ensprompt_chains.concurrency import call_sync_or_async, run_in_thread
+from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
-from ensprompt_chains.models.huggingface.checkpoint import context_of
+from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
 from ensprompt_chains.models.huggingface.encoding import (
     EncodedPrompt,
     apply_template,
@@ -23,15 +24,15 @@ from ensprompt_chains.models.huggingface.encoding import (
     encode_message,
     token_ids,
 )
-from ensprompt_chains.models.huggingface.isolation import IsolatingLLM
-from ensprompt_chains.models.huggingface.reply import Reply
-from ensprompt_chains.models.huggingface.scheduler import Scheduler
-from ensprompt_chains.models.huggingface.settings import Settings
+from ensprompt_chains.models.huggingface.sequence import Settings, TokenSequence
+from ensprompt_chains.models.huggingface.weights import Weights
+
+Configs = RunnableConfig | list[RunnableConfig] | None
 
 RUN_OPTIONS = ("stop", "callbacks", "tags", "metadata", "run_name", "run_id")
 
 
-class LocalModel(IsolatingLLM, HuggingFacePipeline):
+class LocalModel(HuggingFacePipeline):
     """A `HuggingFacePipeline` that returns the reply alone, obeys stops and shares work."""
 
     max_tokens: int = DEFAULT_MAX_TOKENS
@@ -40,36 +41,86 @@ class LocalModel(IsolatingLLM, HuggingFacePipeline):
     chat: bool = False
     """Whether a string is sent as a user message. Messages always use the chat template."""
 
-    _scheduler: Scheduler = PrivateAttr()
-    _weights: str = PrivateAttr()
+    _weights: Weights = PrivateAttr()
+
+    @classmethod
+    def unloaded(cls, name: str, *, chat: bool = False, **options: Any) -> Self:
+        """A model with its options, configuration and tokenizer checked, but no weights yet."""
+        model = cls(model_id=name, chat=chat)
+        settings = {key: value for key, value in options.items() if key in Settings.OPTIONS}
+        vars(model).update(model._settings(settings))
+        model._weights = Weights(Checkpoint(name, **options))
+        model.count_prompt_tokens("")  # With `chat`, a missing template fails now.
+        return model
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
-        settings = self._settings({"pipeline_kwargs": self.pipeline_kwargs})
-        vars(self).update(settings)
-        self._scheduler = Scheduler(self.pipeline.model)
-        self._weights = _fingerprint(self.pipeline.model)
+        vars(self).update(self._settings({"pipeline_kwargs": self.pipeline_kwargs}))
+        self._weights = Weights(None, vars(self).pop("pipeline"))
+
+    def __getattr__(self, name: str) -> Any:
+        # `pipeline` is a field of the base class, and so cannot be a property.
+        if name != "pipeline":
+            return super().__getattr__(name)  # type: ignore[misc]
+        self.weights.load(keep=True)
+        return self.weights.pipeline
+
+    @property
+    def weights(self) -> Weights:
+        return self._weights
 
     @property
     def max_prompt_tokens(self) -> int | None:
         """The longest prompt that leaves room for `max_tokens`; None if there is no limit."""
-        return None if self._context is None else self._context - self.max_tokens
+        context = self.weights.context_length
+        return context and context - self.max_tokens
 
     def count_prompt_tokens(self, prompt: LanguageModelInput) -> int:
         """The prompt's length as it is fed, with template and special tokens."""
-        return len(token_ids(self.pipeline.tokenizer, self._convert_input(prompt), chat=self.chat))
+        return len(token_ids(self.weights.tokenizer, self._convert_input(prompt), chat=self.chat))
 
     def encode_prompt(self, text: str) -> EncodedPrompt:
         """The tokens as fed, with their spans in `text`. Added tokens have empty spans."""
-        return (encode_message if self.chat else encode)(self.pipeline.tokenizer, text)
+        return (encode_message if self.chat else encode)(self.weights.tokenizer, text)
 
     def get_token_ids(self, text: str) -> list[int]:
-        return list(self.pipeline.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return list(self.weights.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def get_num_tokens_from_messages(
         self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
     ) -> int:
         return self.count_prompt_tokens(messages)
+
+    def batch(
+        self,
+        inputs: list[LanguageModelInput],
+        config: Configs = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[str]:
+        """With `return_exceptions`, only the inputs at fault fail. `BaseLLM` fails them all."""
+        configs = get_config_list(config, len(inputs))
+        options = {"return_exceptions": return_exceptions, **kwargs}
+        blocking, awaitable = partial(super().batch, **options), partial(super().abatch, **options)
+
+        def run(rows: Sequence[int]) -> dict[int, Any]:
+            arguments = [inputs[row] for row in rows], [configs[row] for row in rows]
+            return dict(zip(rows, call_sync_or_async(blocking, awaitable, *arguments), strict=True))
+
+        rows = range(len(inputs))
+        valid = [row for row in rows if not return_exceptions or self._accepts(inputs[row], kwargs)]
+        results = run(valid)
+        # Run alone, an input gets its own exception, and its callbacks hear of it.
+        for row in rows:
+            if row not in results or (len(valid) > 1 and _may_be_anothers_fault(results[row])):
+                results |= run([row])
+        return [results[row] for row in rows]
+
+    async def abatch(
+        self, inputs: list[LanguageModelInput], config: Configs = None, **kwargs: Any
+    ) -> list[str]:
+        return await run_in_thread(partial(self.batch, inputs, config, **kwargs))
 
     # LangChain builds its cache key from the model's fields, so a call's options go into a copy.
     def generate(self, prompts: list[str], *args: Any, **kwargs: Any) -> LLMResult:
@@ -87,10 +138,10 @@ class LocalModel(IsolatingLLM, HuggingFacePipeline):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> LLMResult:
-        replies = [self._begin(prompt, stop, self._settings(kwargs)) for prompt in prompts]
-        self._scheduler.finish(replies)
+        sequences = [self._sequence(prompt, stop, self._settings(kwargs)) for prompt in prompts]
+        self.weights.load().finish(sequences)
         return LLMResult(
-            generations=[[Generation(text=r.text, generation_info=r.info)] for r in replies]
+            generations=[[Generation(text=one.text, generation_info=one.info)] for one in sequences]
         )
 
     def _stream(
@@ -100,10 +151,10 @@ class LocalModel(IsolatingLLM, HuggingFacePipeline):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
-        reply, sent = self._begin(prompt, stop, self._settings(kwargs)), 0
-        for _ in self._scheduler.run([reply]):
-            info = reply.info if reply.finish_reason else None
-            chunk = GenerationChunk(text=reply.text[sent:], generation_info=info)
+        sequence, sent = self._sequence(prompt, stop, self._settings(kwargs)), 0
+        for _ in self.weights.load().run([sequence]):
+            info = sequence.info if sequence.finish_reason else None
+            chunk = GenerationChunk(text=sequence.text[sent:], generation_info=info)
             sent += len(chunk.text)
             if chunk.text or info:
                 if run_manager:
@@ -112,17 +163,11 @@ class LocalModel(IsolatingLLM, HuggingFacePipeline):
 
     @property
     def _identifying_params(self) -> Mapping[str, Any]:
-        return {
-            "model_id": self.model_id,
-            "weights": self._weights,
-            "dtype": str(self.pipeline.model.dtype),
-            "chat": self.chat,
-            **dict(self._settings({})),
-        }
-
-    @property
-    def _context(self) -> int | None:
-        return context_of(self.pipeline.model.config)
+        if checkpoint := self.weights.checkpoint:
+            weights = checkpoint.identity()
+        else:
+            weights = {"weights": self.weights.fingerprint, "dtype": str(self.pipeline.model.dtype)}
+        return {"model_id": self.model_id, "chat": self.chat, **weights, **dict(self._settings({}))}
 
     def _settings(self, options: Mapping[str, Any]) -> Settings:
         own = {name: getattr(self, name) for name in Settings.model_fields}
@@ -137,29 +182,32 @@ class LocalModel(IsolatingLLM, HuggingFacePipeline):
         value = super()._convert_input(model_input)
         if isinstance(value, StringPromptValue):
             return value
-        return apply_template(self.pipeline.tokenizer, value.to_messages()).as_prompt_value()
+        return apply_template(self.weights.tokenizer, value.to_messages()).as_prompt_value()
 
     def _accepts(self, prompt: LanguageModelInput, options: Mapping[str, Any]) -> bool:
+        """Whether the input passes the checks that need no generating."""
         try:
             model, _ = self._for_call(options)
-            self._begin(self._convert_input(prompt).to_string(), None, model._settings({}))
+            self._prompt_ids(self._convert_input(prompt).to_string(), model.max_tokens)
         except (TypeError, ValueError, NotImplementedError):
             return False
         return True
 
-    def _begin(self, prompt: str, stop: list[str] | None, settings: Settings) -> Reply:
-        tokenizer = self.pipeline.tokenizer
-        ids = token_ids(tokenizer, prompt, chat=self.chat)
+    def _prompt_ids(self, prompt: str, max_tokens: int) -> list[int]:
+        ids = token_ids(self.weights.tokenizer, prompt, chat=self.chat)
         if not ids:
             raise InputError("The prompt is empty.")
-        if self._context is not None and len(ids) + settings.max_tokens > self._context:
+        if (context := self.weights.context_length) and len(ids) + max_tokens > context:
             raise InputError(
-                f"The prompt has {len(ids):,} tokens and the reply may take "
-                f"{settings.max_tokens:,}, but {self.model_id} holds {self._context:,} in all. "
-                "Shorten the prompt or lower max_tokens."
+                f"The prompt has {len(ids):,} tokens and the reply may take {max_tokens:,}, but "
+                f"{self.model_id} holds {context:,} in all. Shorten the prompt or lower max_tokens."
             )
-        ends = self.pipeline.model.generation_config.eos_token_id
-        return Reply(
+        return ids
+
+    def _sequence(self, prompt: str, stop: list[str] | None, settings: Settings) -> TokenSequence:
+        ids, tokenizer = self._prompt_ids(prompt, settings.max_tokens), self.weights.tokenizer
+        ends = self.weights.load().network.model.generation_config.eos_token_id
+        return TokenSequence(
             ids,
             settings=settings,
             stops=[stop] if isinstance(stop, str) else stop or [],
@@ -168,11 +216,5 @@ class LocalModel(IsolatingLLM, HuggingFacePipeline):
         )
 
 
-def _fingerprint(model: torch.nn.Module) -> str:
-    """Tells apart checkpoints of one name, such as a folder before and after more training."""
-    samples = [
-        weight.flatten()[:: weight.numel() // 16 + 1].tolist()
-        for weight in model.parameters()
-        if type(weight) is torch.nn.Parameter and not weight.is_meta
-    ]
-    return hashlib.sha256(repr(samples).encode()).hexdigest()[:16]
+def _may_be_anothers_fault(result: object) -> bool:
+    return isinstance(result, Exception) and not isinstance(result, ModelUnavailableError)

@@ -7,12 +7,17 @@ from typing import Any
 
 import psutil
 import torch
-from transformers import PreTrainedModel
-from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers import Cache, DynamicLayer, PreTrainedModel
+from transformers.cache_utils import DynamicSlidingWindowLayer
 
-from ensprompt_chains.models.huggingface.attention import STEM_ATTENTION
-from ensprompt_chains.models.huggingface.cache import Prefix
-from ensprompt_chains.models.huggingface.linear import pack_linear_layers
+from ensprompt_chains.models.huggingface.kernels import (
+    SHARED_PREFIX_ATTENTION,
+    agrees,
+    attention_of,
+    install_shared_prefix_attention,
+    pack_linear_layers,
+)
+from ensprompt_chains.models.huggingface.kv_cache import Prefix, allocate, cache_over
 
 MAX_BATCH_TOKENS = 65_536
 
@@ -35,8 +40,10 @@ class Network:
             else math.inf
         )
         #: One token's keys and values; empty if the model has state that no prefix can give.
-        self.sample_states = self._plain_states([0])
-        self._stem_works = self._try_stem()
+        self.sample_states: list[torch.Tensor] = []
+        self._shares_prefix = False
+        if self.can_pad:
+            self._probe()
 
     @torch.inference_mode()
     def forward(
@@ -44,11 +51,11 @@ class Network:
         rows: Sequence[Sequence[int]],
         new: int,
         cache: Cache | None = None,
-        stem: Prefix | None = None,
+        shared: Prefix | None = None,
     ) -> tuple[torch.Tensor, Cache | None]:
         """Feed the last `new` tokens of each row, and return the scores for the token after.
 
-        The cache holds the tokens before those, less the stem's.
+        The cache holds the tokens before those, less the shared prefix.
         """
         device = self.model.device
         ids = [[0] * (new - len(row)) + list(row[-new:]) for row in rows]
@@ -57,10 +64,10 @@ class Network:
             width = new + (0 if cache is None else cache.get_seq_length())
             lengths = torch.tensor([len(row) for row in rows], device=device)
             positions = torch.arange(-width, 0, device=device) + lengths[:, None]
-            inputs["attention_mask"] = (positions >= (len(stem.tokens) if stem else 0)).long()
+            inputs["attention_mask"] = (positions >= (len(shared.tokens) if shared else 0)).long()
             inputs["position_ids"] = positions[:, -new:].clamp(min=0)
-        if stem:
-            inputs["stem"] = stem.states
+        if shared:
+            inputs["shared_prefix"] = shared.states
         output = self.model(**inputs, cache=cache, use_cache=True, logits_to_keep=1)
         return output.logits[:, -1], output.get("cache")
 
@@ -74,38 +81,33 @@ class Network:
         per_token = sum(states.nbytes for states in self.sample_states) or 1
         return int(min(spare // per_token, MAX_BATCH_TOKENS))
 
-    def allows_stem(self, length: int) -> bool:
-        """Whether rows of up to this length can share a stem, all of which they must see."""
+    def can_share_prefix(self, length: int) -> bool:
+        """Whether rows of up to this length can share a prefix, all of which they must see."""
         windows = (getattr(self._config, n, 0) for n in ("sliding_window", "attention_chunk_size"))
         return (
-            self._stem_works
-            and self._config._attn_implementation == STEM_ATTENTION
+            self._shares_prefix
+            and attention_of(self.model) == SHARED_PREFIX_ATTENTION
             and all(length <= window for window in windows if window)
         )
 
-    def _plain_states(self, tokens: Sequence[int]) -> list[torch.Tensor]:
-        _, cache = self.forward([tokens], len(tokens))
-        layers = getattr(cache, "layers", [])
-        plain = all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
-        if not (self.can_pad and plain and all(layer.is_initialized for layer in layers)):
-            return []
-        return [states[0] for layer in layers for states in (layer.keys, layer.values)]
-
-    def _try_stem(self) -> bool:
-        """Architectures differ in what they do between cache and attention, so ask this one."""
-        model = self.model
-        if not (
-            self.sample_states
-            and (model.device.type, model.dtype) == ("cpu", torch.float32)
-            and self._config._attn_implementation in ("sdpa", STEM_ATTENTION)
-            and model.is_backend_compatible()  # type: ignore[no-untyped-call]
-        ):
-            return False
-        model.set_attn_implementation(STEM_ATTENTION)
+    def _probe(self) -> None:
+        """Architectures differ in what they do between cache and attention, so try this one."""
         tokens = [3, 4, 5, 6]
-        stem = Prefix(tokens[:2], self._plain_states(tokens[:2]))
-        try:
-            with_stem, _ = self.forward([tokens], 2, stem=stem)
-        except (RuntimeError, AttributeError, ValueError):
-            return False
-        return torch.allclose(with_stem, self.forward([tokens], 4)[0], rtol=1e-3, atol=1e-3)
+        layers = getattr(self.forward([tokens[:2]], 2)[1], "layers", [])
+        plain = (DynamicLayer, DynamicSlidingWindowLayer)
+        if not layers or not all(type(one) in plain and one.is_initialized for one in layers):
+            return
+        prefix = Prefix(tokens[:2], [s[0] for layer in layers for s in (layer.keys, layer.values)])
+        expected, _ = self.forward([tokens], 4)
+
+        def with_own_cache() -> torch.Tensor:
+            room = [allocate(states, 1, 4) for states in prefix.states]
+            for target, states in zip(room, prefix.states, strict=True):
+                target[0, :, :2] = states
+            return self.forward([tokens], 2, cache_over(room, 2))[0]
+
+        if agrees(with_own_cache, expected):
+            self.sample_states = [states[:, :1] for states in prefix.states]
+            self._shares_prefix = install_shared_prefix_attention(self.model) and agrees(
+                lambda: self.forward([tokens], 2, shared=prefix)[0], expected
+            )

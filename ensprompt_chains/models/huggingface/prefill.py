@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from transformers.cache_utils import Cache
+from transformers import Cache
 
-from ensprompt_chains.models.huggingface.cache import Prefix, allocate, cache_over, shared_length
+from ensprompt_chains.models.huggingface.kv_cache import Prefix, allocate, cache_over, shared_length
 from ensprompt_chains.models.huggingface.network import Network
 
 # Starting a pass costs about this share of a full one, so less waste is not worth another.
@@ -27,7 +27,7 @@ class Prefilled(NamedTuple):
 
 @dataclass(eq=False)
 class _Prompt:
-    """`tokens` is what follows the stem; the first `known` of them can be copied from `source`."""
+    """`tokens` is what follows the shared prefix; the first `known` can be copied from `source`."""
 
     index: int
     whole: Sequence[int]
@@ -54,10 +54,10 @@ def prefill(
     prompts: Sequence[Sequence[int]],
     *,
     sources: Sequence[Prefix] = (),
-    stem: Prefix | None = None,
+    shared: Prefix | None = None,
 ) -> Prefilled:
     """Fill one cache, in which all prompts end at the same column, a few rows a pass."""
-    start = len(stem.tokens) if stem else 0
+    start = len(shared.tokens) if shared else 0
     waiting = [_Prompt(index, whole, whole[start:]) for index, whole in enumerate(prompts)]
     end = max(len(prompt.tokens) for prompt in waiting)
     room = [allocate(sample, len(prompts), end) for sample in network.sample_states]
@@ -69,7 +69,7 @@ def prefill(
         group = _next_group(waiting, network.tokens_per_pass)
         waiting = [prompt for prompt in waiting if prompt not in group]
         rows = [states[len(order) : len(order) + len(group), :, :end] for states in room]
-        scores, sources = _read(network, group, rows, stem)
+        scores, sources = _read(network, group, rows, shared)
         logits.append(scores)
         order += [prompt.index for prompt in group]
     return Prefilled(order, torch.cat(logits), cache_over(room, end), sources[-1])
@@ -91,7 +91,7 @@ def _next_group(waiting: Sequence[_Prompt], budget: int) -> list[_Prompt]:
 
 
 def _read(
-    network: Network, group: Sequence[_Prompt], room: Sequence[torch.Tensor], stem: Prefix | None
+    network: Network, group: Sequence[_Prompt], room: Sequence[torch.Tensor], shared: Prefix | None
 ) -> tuple[torch.Tensor, list[Prefix]]:
     """One pass. Rows with fewer unknown tokens repeat known ones, so none has a gap inside."""
     new = max(prompt.unknown for prompt in group)
@@ -104,5 +104,5 @@ def _read(
                 target[:, :copied] = origin[:, :copied]
         prefixes.append(Prefix(prompt.tokens, own))
     cache = cache_over([states[:, :, -width:] for states in room], width - new)
-    logits, _ = network.forward([prompt.whole for prompt in group], new, cache, stem)
+    logits, _ = network.forward([prompt.whole for prompt in group], new, cache, shared)
     return logits, prefixes

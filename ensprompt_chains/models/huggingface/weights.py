@@ -1,43 +1,110 @@
-"""Digests of a local model's weights, which can change while its name stays the same."""
+"""A model's weights: when they are in memory, and what tells them from any others."""
 
-import os
-from hashlib import file_digest
-from pathlib import Path
+import gc
+import json
+import threading
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+import torch
 from xxhash import xxh3_128
 
+from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
+from ensprompt_chains.models.huggingface.scheduler import Scheduler
 
-def digest_of_checkpoint(source: str, **hub: Any) -> str:
-    """The commit of a model on the hub, or a digest of every file in a model's folder."""
-    from transformers.utils.hub import cached_file, extract_commit_hash
-
-    config = str(cached_file(source, "config.json", **hub))
-    if not Path(source).is_dir():
-        return str(extract_commit_hash(config, None))
-    hasher = xxh3_128()
-    for path in sorted(filter(Path.is_file, Path(config).parent.iterdir())):
-        hasher.update(os.fsencode(path.name))
-        with path.open("rb") as file:
-            file_digest(file, lambda: hasher)
-    return hasher.hexdigest()
+_BOOKKEEPING = ("architectures", "dtype", "transformers_version", "use_cache")
 
 
-def digest_of_pipeline(pipeline: Any) -> str:
-    """Of the model as it is in memory, where it may have been trained since it was loaded."""
-    import torch
+class Weights:
+    """Shared by a model's copies. They load on first use, from a checkpoint or a ready pipeline."""
 
-    model, tokenizer = pipeline.model, pipeline.tokenizer
+    def __init__(self, checkpoint: Checkpoint | None, pipeline: Any = None) -> None:
+        #: None once the user holds the pipeline, as the weights may then differ from the files.
+        self.checkpoint = checkpoint
+        self.pipeline = pipeline
+        self._scheduler: Scheduler | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.checkpoint is None:
+            return Weights, (None, self.pipeline)
+        self.checkpoint.identity()  # So that another machine can tell if its files differ.
+        return Weights, (self.checkpoint,)
+
+    @property
+    def tokenizer(self) -> Any:
+        return (self.checkpoint or self.pipeline).tokenizer
+
+    @property
+    def context_length(self) -> int | None:
+        """How many tokens the prompt and the reply may have together, if there is a limit."""
+        text = (self.checkpoint or self.pipeline.model).config.get_text_config()
+        return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A quick digest of a few values of each tensor in memory, which any training changes."""
+        samples = [
+            weight.flatten()[:: weight.numel() // 16 + 1].tolist()
+            for weight in self.pipeline.model.parameters()
+            if type(weight) is torch.nn.Parameter and not weight.is_meta
+        ]
+        return xxh3_128(repr(samples).encode()).hexdigest()
+
+    def load(self, *, keep: bool = False) -> Scheduler:
+        """The scheduler that runs them. With `keep` they are the user's, and are never freed."""
+        with self._lock:
+            if self.checkpoint and self.pipeline is None:
+                if not keep:
+                    self.checkpoint.identity()  # So that a later load gets the same weights.
+                self.pipeline = self.checkpoint.load()
+            if keep:
+                self.checkpoint = None
+            self._scheduler = self._scheduler or Scheduler(self.pipeline.model)
+            return self._scheduler
+
+    def release(self) -> None:
+        """Free the memory, if the checkpoint can give the same weights again."""
+        with self._lock:
+            if self.checkpoint and self.pipeline is not None:
+                self.pipeline = self._scheduler = None
+                gc.collect()
+                torch.cuda.empty_cache()
+
+
+def identity_in_memory(pipeline: Any) -> dict[str, str]:
+    """Of the model as it is now, which may have been trained since it was loaded."""
+    model, config = pipeline.model, pipeline.model.config
+    try:
+        defaults = type(config)().to_dict()
+    except (TypeError, ValueError):  # One made of other configurations may have no defaults.
+        defaults = {}
     settings = [
-        model.config.to_json_string(),
-        model.generation_config,
-        [one for one in vars(pipeline).values() if isinstance(one, dict | str)],
-        sorted(tokenizer.get_vocab().items()),
-        tokenizer.special_tokens_map,
-        tokenizer.chat_template,
+        config.model_type,
+        without_defaults(config.to_dict(), defaults),
+        model.generation_config.eos_token_id,
+        digest_of_tokenizer(pipeline.tokenizer),
     ]
-    hasher = xxh3_128(ascii(settings).encode())
+    hasher = xxh3_128(json.dumps(settings, sort_keys=True, default=str).encode())
     for tensor in model.state_dict().values():
         if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
             hasher.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return hasher.hexdigest()
+    return {"weights": hasher.hexdigest(), "dtype": str(model.dtype).removeprefix("torch.")}
+
+
+def digest_of_tokenizer(tokenizer: Any) -> str:
+    """Of its vocabulary, its chat template, its end token and the tokens that it adds to a text."""
+    parts = [tokenizer.get_vocab(), tokenizer.chat_template, tokenizer.eos_token_id]
+    return xxh3_128(json.dumps([*parts, tokenizer.encode("")], sort_keys=True).encode()).hexdigest()
+
+
+def without_defaults(settings: Mapping[Any, Any], defaults: Mapping[Any, Any]) -> dict[str, Any]:
+    """What was set in a configuration. An option that an upgrade adds has no part in it."""
+    return {
+        str(name): (
+            without_defaults(value, defaults.get(name) or {}) if isinstance(value, dict) else value
+        )
+        for name, value in settings.items()
+        if value != defaults.get(name) and name not in _BOOKKEEPING and str(name)[:1] != "_"
+    }

@@ -6,12 +6,12 @@ from operator import eq
 from typing import Any, NamedTuple
 
 import torch
-from transformers.cache_utils import Cache, DynamicLayer
+from transformers import Cache, DynamicLayer
 
 # Most replies are far shorter than their limit, so room for them is added as they grow.
 SPARE_COLUMNS = 16
 GROWTH = 1.25
-REMEMBERED_PROMPTS = 4
+MAX_CACHED_PROMPTS = 4
 
 
 class Prefix(NamedTuple):
@@ -21,8 +21,8 @@ class Prefix(NamedTuple):
     states: Sequence[torch.Tensor]
 
 
-class RecentPrompts:
-    """A few prompts of earlier calls, the latest first."""
+class PrefixCache:
+    """The keys and values of a few earlier prompts, the latest first."""
 
     def __init__(self) -> None:
         self.prompts: list[Prefix] = []
@@ -35,7 +35,7 @@ class RecentPrompts:
             if 2 * shared_length(old.tokens, prompt.tokens) < len(old.tokens)
         ]
         copy = Prefix(prompt.tokens, [states.clone() for states in prompt.states])
-        self.prompts = [copy, *others][:REMEMBERED_PROMPTS]
+        self.prompts = [copy, *others][:MAX_CACHED_PROMPTS]
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

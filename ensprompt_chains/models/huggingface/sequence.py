@@ -1,17 +1,47 @@
-"""One reply in the making: chooses each token and knows when to end."""
+"""One sequence being generated: its settings, the choice of each token, and when it ends."""
 
 from collections.abc import Collection, Sequence
 from random import Random
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
+from pydantic import BaseModel, NonNegativeFloat, PositiveInt, ValidationError
 from transformers import PreTrainedTokenizerBase
 
-from ensprompt_chains.models.huggingface.settings import Settings
+from ensprompt_chains.errors import InputError, unknown
 
 
-class Reply:
-    """`tokens` holds the prompt and all that follows; `text` only what is sure to stay."""
+class Settings(BaseModel, frozen=True, allow_inf_nan=False):
+    """What a call can override. At temperature 0 decoding is greedy and the seed has no effect."""
+
+    max_tokens: PositiveInt
+    temperature: NonNegativeFloat
+    seed: int
+
+    #: With transformers' own names, which `of` takes or refuses, and `from_pretrained` never gets.
+    OPTIONS: ClassVar = (
+        *("max_tokens", "temperature", "seed"),
+        *("max_new_tokens", "do_sample", "top_k", "top_p", "repetition_penalty", "stop"),
+    )
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """Check the options, which may also be spelled as `HuggingFacePipeline` spells them."""
+        options |= options.pop("pipeline_kwargs", None) or {}
+        if "max_new_tokens" in options:
+            options["max_tokens"] = options.pop("max_new_tokens")
+        for name in options:
+            if name not in cls.model_fields:
+                raise unknown("generation option", name, cls.model_fields)
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(f"{fault['loc'][0]}={fault['input']!r}: {fault['msg']}.") from None
+
+
+class TokenSequence:
+    """`tokens` holds the prompt and the reply; `text` what is sure to stay of the reply."""
 
     def __init__(
         self,

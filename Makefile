@@ -1,15 +1,22 @@
-# `make demo` and `make test` set up .venv by themselves. They need only Python 3.11 or newer.
+# Each target sets up .venv by itself, and needs only Python 3.11 or newer.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint pins
+.PHONY: demo quick test lint pins
 
 demo: .venv/demo.installed
 	$(BIN)/ensprompt compare demo --model huggingface:HuggingFaceTB/SmolLM2-135M-Instruct
 
+# Offline and with empty caches, so that an unmarked download fails on every machine.
+quick: .venv/dev.installed
+	empty=$$(mktemp -d) && trap 'rm -rf "$$empty"' EXIT && \
+	HF_HUB_OFFLINE=1 HF_HUB_CACHE="$$empty" PIP_NO_INDEX=1 ENSPROMPT_CACHE="$$empty" \
+	$(PYTEST) -m "not (download or published or slow)"
+
 test: .venv/dev.installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check

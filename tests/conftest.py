@@ -15,7 +15,7 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # A test that uses one of these fixtures, even through another, gets the marker.
 MARKED_BY_FIXTURES = {
-    "download": {"smollm", "gpt2", "need_parser", "browser"},
+    "download": {"smollm", "gpt2", "need_parser", "browser", "cluster", "_own_environment"},
     "published": {"shared_data"},
 }
 

@@ -28,10 +28,12 @@ def test_the_one_line_adds_two_headings(run, name):
     assert (before.count(HEADING), after.count(HEADING)) == (0, 2)
 
 
+@pytest.mark.download
 def test_local_chain(run):
     assert run("local_chain") == "['Rome', 'small']\n"
 
 
+@pytest.mark.download
 def test_winning_recipe(run):
     printed = run("winning_recipe")
 
@@ -39,12 +41,14 @@ def test_winning_recipe(run):
     assert "After: vanilla/random answers" in printed
 
 
+@pytest.mark.download
 def test_translate(run):
     pytest.importorskip("de_core_news_sm")
 
     assert "cold" in run("translate")
 
 
+@pytest.mark.download
 def test_tune_from_csv(run):
     printed = run("tune_from_csv")
 

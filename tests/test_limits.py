@@ -55,5 +55,6 @@ def refusals(tmp_path_factory):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on memory")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_the_refusal_names_the_limit(refusals, case):
     assert CASES[case] in refusals[case]

@@ -88,6 +88,7 @@ def test_the_printed_lines_return_the_answers_that_were_scored(rows, colour_of, 
     assert scope["chain"].invoke("item1") == "green"
 
 
+@pytest.mark.download
 def test_embedding_is_a_selector_to_compare(rows, likes_headings):
     assert compare(rows[:12], likes_headings, selectors=["embedding"]).results[1].score == 1
 

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from paper_reference import FILES, qa_prompt
 
 from ensprompt_chains import FORMATS
@@ -22,6 +23,7 @@ def test_choosing_one_of_a_studys_models_keeps_its_layout():
     assert model.layout == "xglm"
 
 
+@pytest.mark.slow
 def test_the_qa_studies_show_the_authors_examples(ensprompt, server, data, tmp_path):
     options = ["--model", "openai:m", "--base-url", server.url, "--metric", "accuracy", "--json"]
     options += ["--limit", 1, "--data-dir", data / "paper", "--out", tmp_path]

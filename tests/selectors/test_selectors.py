@@ -236,6 +236,7 @@ class TestRetriever:
         ]
 
 
+@pytest.mark.download
 def test_the_default_embeddings_match_meaning_across_languages():
     texts = ["My parcel never arrived", "I was charged twice", "The screen stays black"]
     selector = EmbeddingExampleSelector([{"question": text, "answer": "x"} for text in texts], k=1)

@@ -38,11 +38,13 @@ def add_wheel(folder, name, version):
         wheel.writestr(f"{info}/RECORD", "")
 
 
+@pytest.mark.slow
 def test_a_failed_set_up_gives_pips_reason_and_a_way_out(wheels):
     with pytest.raises(ModelError, match=r"(?s)No matching.*unbabel-comet.*ENSPROMPT_COMET_PYTHON"):
         comet_python()
 
 
+@pytest.mark.slow
 def test_two_processes_redo_an_interrupted_set_up_once(wheels, tmp_path, capsys):
     torch = metadata.version("torch").partition("+")[0]
     for name, version in [("unbabel_comet", "2.2.7"), ("setuptools", "80.0"), ("torch", torch)]:

@@ -16,6 +16,7 @@ from evaluators import Study, run_study
 from evaluators.study.spec import ModelOptions
 
 pytest.importorskip("ray")
+pytestmark = pytest.mark.download
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -60,6 +60,7 @@ def test_killed_runs_repeat_only_the_calls_in_flight(study, server, clean, out):
     assert len(server.requests) <= 300 + kills * CONCURRENCY
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_whose_server_hangs(write_study, study, server, answer, clean, out):
     expected, turns, released = clean(study()), itertools.count(), threading.Event()
     server.respond = lambda prompt: (next(turns) < 15 or released.wait()) and answer(prompt)

@@ -44,6 +44,7 @@ def test_every_architecture_matches_plain_greedy(tiny, architecture, plain_greed
 
 
 @pytest.mark.parametrize("name", ["smollm", "gpt2"])
+@pytest.mark.download
 def test_real_models_match_plain_greedy(request, name, plain_greedy):
     model = request.getfixturevalue(name).model_copy(update={"max_tokens": 8})
     if model.pipeline.model.dtype != torch.float32:

@@ -86,6 +86,7 @@ def test_the_attention_can_be_changed_after_loading(tiny):
     assert model.batch(PROMPTS) == expected
 
 
+@pytest.mark.slow
 def test_loading_and_generating_print_nothing(tiny_folder):
     script = (
         "import sys; from ensprompt_chains import load_model\n"

@@ -15,7 +15,7 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # A test that uses one of these fixtures, even through another, gets the marker.
 MARKED_BY_FIXTURES = {
-    "download": {"smollm", "gpt2", "need_parser", "browser", "cluster", "_own_environment"},
+    "download": {"smollm", "need_parser", "browser", "cluster", "_own_environment"},
     "published": {"shared_data"},
 }
 
@@ -23,8 +23,11 @@ MARKED_BY_FIXTURES = {
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        # A parameter may name a fixture, for `getfixturevalue`.
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        used = {*item.fixturenames, *(one for one in parameters if isinstance(one, str))}
         for marker, fixtures in MARKED_BY_FIXTURES.items():
-            if fixtures.intersection(item.fixturenames):
+            if fixtures & used:
                 item.add_marker(marker)
 
     def can_run(item):

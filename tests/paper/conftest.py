@@ -100,7 +100,7 @@ def own_data(tmp_path_factory):
     return root
 
 
-@pytest.fixture(params=["own_data", pytest.param("shared_data", marks=pytest.mark.published)])
+@pytest.fixture(params=["own_data", "shared_data"])
 def data(request):
     """Our data, and then the authors' where they are present."""
     return request.getfixturevalue(request.param)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from ensprompt_chains import BM25ExampleSelector
 
 pytest.importorskip("numba")
+pytestmark = pytest.mark.slow  # The first search compiles.
 
 
 def as_if_large():
@@ -45,7 +46,6 @@ def assert_exact(selector, query):
     added_length=st.sampled_from([0, 3, 400]),
     k=st.sampled_from([1, 4, 100, 3000]),
 )
-@pytest.mark.slow
 def test_fast_search_equals_exhaustive_scoring(seed, rows, words, longest, copies, added_length, k):
     draw = np.random.default_rng(seed)
     texts = (zipf_texts(draw, -(-rows // copies), words, longest) * copies)[:rows]
@@ -104,7 +104,6 @@ def large():
     return selector_over(zipf_texts(draw, 100_000, 20_000, 12)), zipf_texts(draw, 40, 20_000, 20)
 
 
-@pytest.mark.slow
 def test_a_large_pool_gives_the_same_results_loaded_or_without_numba(large, tmp_path):
     selector, texts = large
     inputs = [{"q": text} for text in texts]

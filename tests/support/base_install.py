@@ -21,6 +21,8 @@ def imported(path):
 
 
 def pytest_ignore_collect(collection_path):
+    if collection_path.name == "evaluators":
+        return True
     path = collection_path / "conftest.py" if collection_path.is_dir() else collection_path
     if path.suffix == ".py" and path.is_file():
         return any(name == "evaluators" or not find_spec(name) for name in imported(path)) or None

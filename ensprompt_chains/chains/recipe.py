@@ -1,113 +1,178 @@
-"""A prompt as a small file: the evaluator compares recipes, and an app loads one."""
+"""A whole chain but for its model, as a small file. The evaluator saves one; an app loads it."""
 
 import json
 import os
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from langchain_core.prompts import BasePromptTemplate, FewShotPromptTemplate
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
+from ensprompt_chains.answers import AnswerKind
+from ensprompt_chains.chains.few_shot import few_shot_chain
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
+from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.registry import backend_for, load_model
+from ensprompt_chains.paths import write_atomically
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
+from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.prompts.layout import Layout
 from ensprompt_chains.prompts.string import EnsemblePromptTemplate
+from ensprompt_chains.retrieval.packing import pack, unpack
 from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.named import Selection
 
 Prompt = BasePromptTemplate[Any]
+
+_VERSION = 2
 _POOL_SUFFIX = ".pool.jsonl"
+_PACKED = "$packed"
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid"):
-    """Everything that decides a prompt's text.
+    """Everything that decides a chain's prompt, and how its reply is read."""
 
-    A recipe with no `layout`, or with the selector `own`, was made from a prompt whose parts
-    are code, and needs that prompt again.
-    """
-
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     format: str = "err"
-    selection: Selection = Selection()
+    #: None keeps the selector of the user's own prompt, which is code.
+    selection: Selection | None = Selection()
     #: Decides the random nouns. The selection has its own seed.
     seed: int = 0
     best_last: bool = False
     #: Whether the layout shows reasoning before each answer.
     cot: bool = False
-    layout: Layout | None = None
+    #: None keeps the text of the user's own prompt, parts of which are code.
+    layout: Layout | ChatLayout | None = None
+    #: How the answer is read. None takes the cleaned reply whole.
+    kind: AnswerKind | None = None
+    labels: tuple[str, ...] | None = None
+    #: The longest reply, for a model that is given by name.
+    max_tokens: PositiveInt | None = None
     #: The file of examples, relative to the recipe's folder.
     pool: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or fields.get("version") != 1:
+            return fields
+        selection = fields.get("selection")
+        is_own = isinstance(selection, dict) and selection.get("selector") == "own"
+        return fields | {"version": _VERSION} | ({"selection": None} if is_own else {})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            fields = json.loads(path.read_text(encoding="utf-8-sig"))
+            if isinstance(fields, dict) and fields.get("version", 1) not in (1, _VERSION):
+                raise InputError(
+                    f"{path} is a version {fields['version']} recipe. Upgrade ensprompt-chains."
+                )
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise explain_invalid(f"The recipe {path}", error) from None
+        except (OSError, json.JSONDecodeError, UnicodeError) as error:
+            raise InputError(f"Cannot read the recipe {path}: {error}") from None
+
+    def to_json(self) -> str:
+        fields = self.model_dump(mode="json", exclude_none=True)
+        fields.setdefault("selection", None)  # Left out, it would be the default.
+        return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), [self.to_json()])
+
+    @property
+    def needs_prompt(self) -> bool:
+        """Whether the user's own prompt must be passed again, as parts of it are code."""
+        return self.layout is None or self.selection is None
+
     def build(self, selector: ExampleSelector | None, *, prompt: Prompt | None = None) -> Prompt:
-        """The template. `selector` is what `selection` built, or None for `own`."""
+        """The template. `selector` is what `selection` built."""
         options: dict[str, Any] = {"format": self.format, "seed": self.seed}
         if self.best_last:
             options["best_last"] = True
         if selector is not None:
             options["example_selector"] = selector
-        if self.layout is not None and selector is not None:
-            return self.layout.template(**options)
+            if self.layout is not None:
+                return self.layout.template(**options)
         if prompt is None:
             raise InputError(
-                "This recipe changes a prompt that has its own selector, messages or code. "
-                "Pass that prompt: load_recipe(path, prompt=your_prompt)."
+                "This recipe changes a prompt that has its own selector or other code. "
+                "Pass that prompt too, as prompt=your_prompt."
             )
         if isinstance(prompt, FewShotPromptTemplate):
             return EnsemblePromptTemplate.from_prompt(prompt, **options)
         chat: Prompt = EnsembleChatPromptTemplate.from_prompt(prompt, **options)  # type: ignore[call-overload]
         return chat
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        _write(Path(path), [self.model_dump_json(indent=2, exclude_none=True) + "\n"])
+    def chain(self, template: Prompt, model: Model) -> Model:
+        """The chain around the template that `build` gave."""
+        return few_shot_chain(template, model, kind=self.kind, choices=self.labels)
+
+
+def load_chain(
+    path: str | os.PathLike[str], model: Model | str, *, prompt: Prompt | None = None
+) -> Model:
+    """The chain that a recipe describes, on a model or a name for `load_model`."""
+    recipe = Recipe.read(Path(path))
+    template = _template(recipe, Path(path), prompt)
+    if isinstance(model, str):
+        model = load_model(model)
+        if recipe.max_tokens:
+            model = backend_for(model).with_max_tokens(recipe.max_tokens)
+    return recipe.chain(template, model)
+
+
+def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -> Prompt:
+    """The prompt template alone."""
+    return _template(Recipe.read(Path(path)), Path(path), prompt)
+
+
+def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
+    if recipe.selection is None:
+        return recipe.build(None, prompt=prompt)
+    if recipe.pool is None:
+        raise InputError(f'The recipe {path} names no examples. Add "pool": "examples.csv".')
+    examples = read_pool(path.parent / recipe.pool, recipe.selection.input_keys or ())
+    return recipe.build(recipe.selection.build(examples), prompt=prompt)
 
 
 def write_pool(examples: Iterable[Mapping[str, Any]], folder: Path, name: str) -> str:
     """Save examples exactly as they are, and return the value for a recipe's `pool`."""
-    lines = (json.dumps(dict(one), ensure_ascii=False, default=str) + "\n" for one in examples)
-    _write(folder / (name + _POOL_SUFFIX), lines)
+    rows = ({key: _to_json(value) for key, value in one.items()} for one in examples)
+    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    write_atomically(folder / (name + _POOL_SUFFIX), lines)
     return name + _POOL_SUFFIX
 
 
-def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -> Prompt:
-    """The prompt template that a recipe describes."""
-    path = Path(path)
-    try:
-        fields = json.loads(path.read_text(encoding="utf-8-sig"))
-        if isinstance(fields, dict) and fields.get("version", 1) != 1:
-            raise InputError(
-                f"{path} is a version {fields['version']} recipe. Upgrade ensprompt-chains."
-            )
-        recipe = Recipe.model_validate(fields)
-    except ValidationError as error:
-        raise explain_invalid(f"The recipe {path}", error) from None
-    except (OSError, json.JSONDecodeError, UnicodeError) as error:
-        raise InputError(f"Cannot read the recipe {path}: {error}") from None
-    if recipe.selection.selector == "own":
-        return recipe.build(None, prompt=prompt)
-    if recipe.pool is None:
-        raise InputError(f'The recipe {path} names no examples. Add "pool": "examples.csv".')
-    examples = _read_pool(path.parent / recipe.pool, recipe.selection.input_keys or ())
-    return recipe.build(recipe.selection.build(examples), prompt=prompt)
-
-
-def _read_pool(path: Path, columns: tuple[str, ...]) -> Iterator[Example]:
+def read_pool(path: Path, columns: tuple[str, ...]) -> Iterator[Example]:
     if not path.name.endswith(_POOL_SUFFIX):
         yield from read_examples(path, columns=columns)
         return
+    decode = json.JSONDecoder(object_hook=_from_json).decode
     try:
         with path.open(encoding="utf-8-sig") as lines:
-            yield from (json.loads(line) for line in lines if line.strip())
+            yield from (decode(line) for line in lines if line.strip())
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot read the recipe's examples in {path}: {error}. Copy them with the recipe."
         ) from None
 
 
-def _write(path: Path, lines: Iterable[str]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.partial")
-    with unfinished.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(lines)
-    unfinished.replace(path)
+def _to_json(value: object) -> object:
+    """The value if JSON keeps it; else packed, as a tuple or a date is; else as a prompt shows it."""
+    with suppress(TypeError, ValueError):
+        if type(value) is str or repr(json.loads(json.dumps(value))) == repr(value):
+            return value
+    with suppress(TypeError):
+        return {_PACKED: b64encode(pack(value)).decode()}
+    return format(value)
+
+
+def _from_json(fields: dict[str, Any]) -> Any:
+    return unpack([b64decode(fields[_PACKED])], 1)[0] if _PACKED in fields else fields

@@ -59,7 +59,7 @@ def translation_chain(
     `pairs` holds `(source, target)` tuples or dicts with those keys, or is a selector of them.
     """
     recipe = translation_recipe(source_language, target_language, layout=layout)
-    selection = recipe.selection.replace(selector=selector, k=k, seed=seed)
+    selection = _selection(source_language).replace(selector=selector, k=k, seed=seed)
     if isinstance(pairs, BaseExampleSelector):
         source = adapt(pairs)
     else:
@@ -77,16 +77,18 @@ def translation_recipe(
 ) -> Recipe:
     """The paper's prompt for a direction, given as ISO 639 codes."""
     source, target = _language(source_language), _language(target_language)
-    spelled = {
+    filled = {
         field: text.replace("<from>", source.name).replace("<to>", target.name)
         for field, text in look_up("layout", layout, _LAYOUTS)
         if isinstance(text, str)
     }
     return Recipe(
-        layout=Layout.model_validate(spelled),
-        selection=Selection(input_keys=("source",), language=source.code),
-        best_last=True,
+        layout=Layout.model_validate(filled), selection=_selection(source_language), best_last=True
     )
+
+
+def _selection(source_language: str) -> Selection:
+    return Selection(input_keys=("source",), language=_language(source_language).code)
 
 
 def translation_examples(pairs: Iterable[Pair]) -> Iterator[Example]:

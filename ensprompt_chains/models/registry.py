@@ -54,20 +54,26 @@ def load_model(
 def create_model(spec: str, *, max_tokens: int | None = None, **options: Any) -> Model:
     """As `load_model`, but a local model loads its weights on its first call."""
     provider, _, name = spec.partition(":")
+    if max_tokens is not None and max_tokens < 1:
+        raise InputError(f"max_tokens is {max_tokens}. Allow at least one.")
+    if options.get("base_url") is None:
+        options.pop("base_url", None)
+    return backend_named(spec).create(provider, name, max_tokens=max_tokens, **options)
+
+
+def backend_named(spec: str) -> type[Backend]:
+    """The kind of backend that creates the model of this name."""
+    provider, _, name = spec.partition(":")
     if not name:
         raise InputError(
             f"The model {spec!r} needs a provider and a name: 'huggingface:NAME_OR_FOLDER' to run "
             "it here, 'openai:NAME' for OpenAI or a compatible server, or another prefix of "
             "LangChain's init_chat_model."
         )
-    if max_tokens is not None and max_tokens < 1:
-        raise InputError(f"max_tokens is {max_tokens}. Allow at least one.")
-    if options.get("base_url") is None:
-        options.pop("base_url", None)
     row = next(row for row in BACKENDS if row.provider in (provider, ""))
     if row.needs:
         require(*row.needs)
-    return _backend_class(row).create(provider, name, max_tokens=max_tokens, **options)
+    return _backend_class(row)
 
 
 def backend_for(runnable: Model) -> Backend:

@@ -29,7 +29,7 @@ class Selection(BaseModel, frozen=True, extra="forbid"):
     @field_validator("selector")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in ("fixed", "own") and not SELECTORS.keys() >= set(name.split("+")):
+        if name != "fixed" and not SELECTORS.keys() >= set(name.split("+")):
             raise unknown("selector", name, ["fixed", *SELECTORS, "or two joined by +"])
         return name
 

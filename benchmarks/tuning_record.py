@@ -9,16 +9,16 @@ import argparse
 import json
 from pathlib import Path
 
+from evaluators.study.engine import Engine
+from evaluators.tuning.trials import Trials
 from tuning_data import TASKS, examples_and_items
 
 from evaluators import load_task
 from evaluators.metrics.named import load_metric
-from evaluators.progress import progress_bar
-from evaluators.study.engine import Engine
+from evaluators.store.database import open_store
 from evaluators.study.spec import ModelOptions
-from evaluators.study.store import open_store
+from evaluators.terminal import progress_bar
 from evaluators.tuning.candidates import Space
-from evaluators.tuning.trials import Trials
 
 MODEL = "huggingface:HuggingFaceTB/SmolLM2-135M-Instruct"
 SPACE = Space(k=(2, 4), seeds=(0, 1))

@@ -11,10 +11,11 @@ import numpy as np
 
 from ensprompt_chains import FORMATS, InputError, Rendering, hold_out, load_model
 from ensprompt_chains.errors import require, unknown
+from ensprompt_chains.models.registry import backend_for, backend_named
+from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from evaluators.metrics.base import Array
-from evaluators.progress import progress_bar
 from evaluators.tasks.loading import load_task
-from evaluators.terminal import columns
+from evaluators.terminal import columns, progress_bar
 
 #: From, to. T is the prompt's last token.
 LINKS = ("group A, noun A", "group B, noun A", "group B, noun B", "T, noun A", "T, noun B")
@@ -81,14 +82,14 @@ def analyze_attention(
     prompts: dict[str, Any] = {
         name: task.prompt(name, selector, k=k, seed=seed) for name in formats
     }
-    if not all(hasattr(prompt, "render_batch") for prompt in prompts.values()):
+    if not all(isinstance(prompt, EnsembleTemplate) for prompt in prompts.values()):
         raise InputError("The attention analysis needs a string prompt, not a chat prompt.")
     with hold_out(task.input_keys):
         inputs = [item.inputs for item in task.items]
         renderings = {name: prompt.render_batch(inputs) for name, prompt in prompts.items()}
     for many in renderings.values():
         _check_groups(many[0])
-    if isinstance(model, str) and model.startswith("huggingface:"):
+    if isinstance(model, str) and backend_named(model).is_local:
         model = load_model(model)
     layers = {}
     with progress_bar("attention", len(inputs) * len(prompts), unit=" prompts") as bar:
@@ -107,7 +108,7 @@ def attention_weights(model: Any, rendering: Rendering) -> Array:
     A weight is the mean over heads. A noun is its first token, and a group's weight is the
     mean over its examples of each one's mean over its tokens.
     """
-    if not hasattr(model, "encode_prompt"):
+    if not backend_for(model).has_tokenizer:
         raise InputError("Attention needs a local model: 'huggingface:NAME_OR_FOLDER'.")
     _check_groups(rendering)
     ids, offsets = model.encode_prompt(rendering.text)

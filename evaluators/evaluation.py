@@ -1,116 +1,78 @@
 """Scores any Runnable, as it is."""
 
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, fields
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from langchain_core.messages import BaseMessage
+from ensprompt_chains.prompts.guarding import guard_examples
 from langchain_core.runnables import Runnable
 
-from ensprompt_chains import InputError, ModelError, extract_answer, hold_out
-from ensprompt_chains.answers.finish_reasons import reply_text
-from ensprompt_chains.models.backend import unwrap
-from ensprompt_chains.models.registry import backend_for
-from ensprompt_chains.models.secrets import without_secrets
-from ensprompt_chains.prompts.stock import guard_examples
-from evaluators.metrics.accuracy import FunctionMetric
-from evaluators.metrics.base import Metric
-from evaluators.metrics.named import load_metric
-from evaluators.progress import progress_bar
-from evaluators.study.engine import raise_if_fatal
-from evaluators.summary import Summary, prediction_for
+from ensprompt_chains import InputError, ModelError
+from ensprompt_chains.concurrency import run_in_thread
+from evaluators.execution.cells import Cell
+from evaluators.execution.runner import open_runner
+from evaluators.results.scoring import with_worst_scores
+from evaluators.results.tables import Summary
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
-from evaluators.tasks.task import Item, Task
-
-_BATCH = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Summary):
     """A summary, with each item's outcome in the task's order."""
 
-    #: The answer read from the output; None if it had none; the exception if the call failed.
+    #: The answer read from the output; None if it had none; an exception if the chain failed.
     answers: list[Any] = field(repr=False)
-    #: None where the call failed.
+    #: None where the service failed.
     scores: list[float | None] = field(repr=False)
     signature: str = field(repr=False)
+    #: What a reader of the score must know.
+    notes: list[str]
 
 
 def evaluate(
-    chain: Runnable[Any, Any], task: Any, *, concurrency: int = 8, **task_options: Any
+    chain: Runnable[Any, Any],
+    task: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    concurrency: int = 8,
+    **task_options: Any,
 ) -> Evaluation:
     """Invoke a chain with each item's inputs, as a dict, and score what it returns.
 
     `task` is a loaded task, or data as for `load_task`, all of whose rows are then test items.
-    `metric` may be a function of the chain's whole output and the target.
+    With `out`, replies and a report are saved there, and a rerun pays only for new prompts.
     """
     if not isinstance(chain, Runnable):
         raise InputError(
             f"The chain is a {type(chain).__name__}. Give a Runnable, such as a RunnableLambda."
         )
-    metric = task_options.pop("metric", None) if isinstance(task, Task) else None
-    task = task_from(TaskOptions.of(data=task, **task_options), needs_pool=False)
-    with closing(load_metric(metric or task.metric, language=task.target_language)) as measure:
-        measure.prepare()
-        outputs = _outputs(guard_examples(chain), task, concurrency)
-        answers = [
-            _answer(output, item, task, measure)
-            for output, item in zip(outputs, task.items, strict=True)
-        ]
-        done = [i for i, answer in enumerate(answers) if not isinstance(answer, Exception)]
-        if not done:
-            raise ModelError(
-                f"Every call failed. The first: {without_secrets(repr(answers[0]), chain)}"
-            )
-        statistics = measure.statistics([prediction_for(task.items[i], answers[i]) for i in done])
-        scores = dict(zip(done, np.ravel(measure.aggregate(statistics, 1)).tolist(), strict=True))
-        return Evaluation.of(
-            statistics,
-            measure,
-            [task.items[i] for i in done],
-            unparsed=sum(answer is None for answer in answers),
-            errors=len(answers) - len(done),
-            answers=answers,
-            scores=[scores.get(i) for i in range(len(answers))],
-            signature=measure.signature,
-        )
-
-
-def _outputs(chain: Runnable[Any, Any], task: Task, concurrency: int) -> Iterator[Any]:
-    # A local model batches by itself, and a limit would only split its batches.
-    limit = (
-        None
-        if any(backend_for(s).is_local for s in getattr(unwrap(chain)[0], "steps", ()))
-        else concurrency
+    if concurrency < 1:
+        raise InputError(f"concurrency is {concurrency}. Allow at least one call at a time.")
+    loaded = task_from(TaskOptions.of(data=task, **task_options), needs_pool=False)
+    cell = Cell(loaded, chain.name or "chain", guard_examples(chain), concurrency=concurrency)
+    with open_runner(None if out is None else Path(out), [loaded]) as runner:
+        findings, (scored,) = runner.run([cell])
+        (statistics,) = with_worst_scores([scored.statistics])
+        answered = sorted(scored.answers)
+        values = runner.scorer(loaded).metric.aggregate(statistics[answered], 1)
+    (table,), (result,) = findings.tables, findings.results
+    if result.pending:
+        raise ModelError(f"Too many calls failed in a row. The first: {scored.first_error}")
+    scores = dict(zip(answered, np.ravel(values).tolist(), strict=True))
+    answers = scored.answers | {i: ModelError(error) for i, error in scored.errors.items()}
+    return Evaluation(
+        **{one.name: getattr(result, one.name) for one in fields(Summary)},
+        answers=[answers[i] for i in range(len(loaded.items))],
+        scores=[scores.get(i) for i in range(len(loaded.items))],
+        signature=table.signature,
+        notes=[*table.notes, *findings.notes],
     )
-    size = max(_BATCH, 8 * concurrency)
-    with progress_bar(task.name, len(task.items)) as bar:
-        for start in range(0, len(task.items), size):
-            inputs = [dict(item.inputs) for item in task.items[start : start + size]]
-            with hold_out(task.input_keys, inputs):
-                outputs = chain.batch(inputs, {"max_concurrency": limit}, return_exceptions=True)
-            for output in outputs:
-                if isinstance(output, Exception):
-                    raise_if_fatal(output, chain)
-            bar.update(len(inputs))
-            yield from outputs
 
 
-def _answer(output: Any, item: Item, task: Task, metric: Metric) -> Any:
-    if isinstance(output, BaseMessage):
-        try:
-            output = reply_text(output)
-        except ModelError as error:
-            return error
-    if output is None or isinstance(output, Exception) or isinstance(metric, FunctionMetric):
-        return output
-    if not isinstance(output, str | int | float):
-        raise InputError(
-            f"The chain returns a {type(output).__name__}, not an answer. Pick the answer out, as "
-            'with chain.pick("answer"), or pass a function as the metric.'
-        )
-    text = str(output)
-    return extract_answer(text, task.kind, item.choices or task.labels) if task.kind else text
+async def aevaluate(chain: Runnable[Any, Any], task: Any, **options: Any) -> Evaluation:
+    """`evaluate`, with the chain's async methods on the caller's event loop."""
+    return await run_in_thread(partial(evaluate, chain, task, **options))

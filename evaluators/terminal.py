@@ -1,7 +1,26 @@
-"""Plain text that is safe to print."""
+"""Progress bars, and plain text that is safe to print."""
 
 import re
 from collections.abc import Sequence
+from typing import Any
+
+from ensprompt_chains.errors import require
+
+
+def progress_bar(title: str, total: int, *, unit: str = " replies", delay: float = 0) -> Any:
+    """On standard error, shown only at a terminal or in a notebook."""
+    require("eval", "tqdm")
+    from tqdm.auto import tqdm
+
+    return tqdm(
+        desc=printable(title),
+        total=total,
+        unit=unit,
+        unit_scale=unit == "B",
+        delay=delay,
+        leave=False,
+        disable=None,
+    )
 
 
 def columns(rows: Sequence[Sequence[object]], align: str) -> str:

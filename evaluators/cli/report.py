@@ -14,6 +14,9 @@ def report(
     metric: Annotated[
         str | None, Option(help="Score by accuracy, chrf, bleu, comet or comet:CHECKPOINT instead.")
     ] = None,
+    run: Annotated[
+        int | None, Option(help="Which of the folder's runs, from 1; by default the latest.")
+    ] = None,
     csv: Annotated[
         Path | None, Option(metavar="FILE", help="Export every reply, for a spreadsheet.")
     ] = None,
@@ -23,12 +26,13 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Score a run's stored replies again and write its report. No model is loaded."""
-    from evaluators import load_findings
+    from evaluators import load_findings, write_report
     from evaluators.report.export import export_csv, export_jsonl
 
-    findings = load_findings(folder, metric=metric)
+    findings = load_findings(folder, metric=metric, run=run)
     if csv:
         export_csv(findings, csv)
     if jsonl:
         export_jsonl(findings, jsonl)
+    write_report(findings)
     show(findings, as_json=as_json)

@@ -1,11 +1,14 @@
 """What a metric is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ensprompt_chains import AnswerKind
 
 Array = NDArray[np.float64]
 
@@ -18,6 +21,11 @@ class Prediction:
     answer: str | None
     #: The right answer, or several reference translations.
     target: str | tuple[str, ...]
+    kind: AnswerKind | None = None
+    #: The target as the user's data has it, where that is not `target`.
+    given_target: Any = None
+    #: Whether the chain raised an error, as opposed to replying without an answer.
+    failed: bool = False
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -30,6 +38,10 @@ class Metric(ABC):
     name: str
     #: Whether scores run from 0 to 1 and are shown as percentages.
     is_share: bool = False
+    #: Whether an output that is not text is its answer as it stands.
+    takes_objects: bool = False
+    #: False for a metric of which only stored scores are left.
+    can_score: bool = True
 
     @property
     def signature(self) -> str:
@@ -49,3 +61,7 @@ class Metric(ABC):
     def aggregate(self, totals: Array, count: int) -> Array:
         """Corpus scores from statistics summed over `count` items: (..., statistics) to (...)."""
         return totals[..., 0] / count
+
+
+#: A name, a metric, or a function from an answer and its target to a number. Higher is better.
+MetricLike = str | Metric | Callable[[Any, Any], float]

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from evaluators.report.overview import Overview, condition
-from evaluators.study.findings import Table
+from evaluators.results.tables import Table
 
 _MAX_CLUSTERS = 12
 

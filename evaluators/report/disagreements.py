@@ -8,8 +8,9 @@ import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 from numpy.typing import NDArray
 
-from evaluators.study.findings import Table
-from evaluators.study.store import Store, Trial
+from evaluators.results.tables import Table
+from evaluators.store.database import Store
+from evaluators.store.rows import Trial
 
 COMPACT_JSON: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
 _LONGEST_TEXT = 20_000

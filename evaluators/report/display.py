@@ -4,8 +4,8 @@ from base64 import b64encode
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from evaluators.report import wording
-from evaluators.study.findings import Comparison, Table
+from evaluators.results import text
+from evaluators.results.tables import Comparison, Table
 
 
 def counted(count: int, noun: str) -> str:
@@ -27,7 +27,7 @@ def share(count: int, total: int) -> str:
 def extent(values: Collection[float], table: Table) -> str:
     """From the lowest value to the highest."""
     ends = (min(values), max(values)) if values else ()
-    return " to ".join(dict.fromkeys(wording.figure(end, is_share=table.is_share) for end in ends))
+    return " to ".join(dict.fromkeys(text.figure(end, is_share=table.is_share) for end in ends))
 
 
 def whisker_positions(comparison: Comparison, table: Table) -> list[str]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from ensprompt_chains import InputError
-from evaluators.study.findings import Findings
-from evaluators.study.store import FILE_NAME, Store, open_store
+from evaluators.results.findings import Findings
+from evaluators.store.database import FILE_NAME, Store, open_store
 
 _json = partial(json.dumps, ensure_ascii=False)
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -80,7 +80,7 @@ def _rows(store: Store, findings: Findings) -> Iterator[_Row]:
                         task=table.task,
                         model=table.model,
                         variant=variant,
-                        seed=cell.info["variant"]["seed"],
+                        seed=cell.row.variant.seed,
                         item=position,
                         inputs=item.inputs,
                         target=item.target,

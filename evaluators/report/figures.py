@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ensprompt_chains import FORMATS
-from evaluators.report import wording
 from evaluators.report.charts import Bar, Chart
+from evaluators.results import text
 from evaluators.terminal import printable
 
 _INK = "#1c2430"
@@ -89,7 +89,7 @@ def _draw_bar(axes: Axes, row: int, bar: Bar, chart: Chart) -> Any:
     if bar.parts:
         dots = [part * scale for part in bar.parts]
         axes.plot(dots, [row] * len(dots), ".", color=_INK, markersize=4, alpha=0.6)
-    value = wording.figure(bar.value, is_share=chart.is_share, signed=chart.kind == "gains")
+    value = text.figure(bar.value, is_share=chart.is_share, signed=chart.kind == "gains")
     margin = axes.get_yaxis_transform()
     axes.annotate(value, (1, row), (38, 0), margin, "offset points", ha="right", va="center")
     colour = _COLOURS.get(bar.format, _INK)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from evaluators.study.findings import Comparison, Result, Table, Verdict
+from evaluators.results.tables import Comparison, Result, Table, Verdict
 
 _MANY_UNPARSED = 0.2
 
@@ -56,7 +56,10 @@ class Overview:
     @property
     def often_unparsed(self) -> int:
         """The number of scores that may say more about the replies' shape than their truth."""
-        return sum(one.unparsed > _MANY_UNPARSED * one.n * len(one.cells) for one in self._results)
+        return sum(
+            one.unparsed + one.cut_off + one.rejected > _MANY_UNPARSED * one.n * len(one.cells)
+            for one in self._results
+        )
 
     @property
     def tally(self) -> dict[str, Counter[Verdict]]:
@@ -64,10 +67,11 @@ class Overview:
         counts: dict[str, Counter[Verdict]] = defaultdict(Counter)
         comparisons = [one for table in self.tables for one in table.comparisons]
         for one in sorted(comparisons, key=lambda one: one.format == "vanilla"):
+            change = f"{one.format} against vanilla"
             if one.format == "vanilla":
-                counts[f"{one.variant} against {one.baseline}"][one.verdict] += 1
-            else:
-                counts[f"{one.format} against vanilla"][one.verdict] += 1
+                change = f"{one.variant} against {one.baseline}"
+            is_clear = one.verdict in ("better", "worse")
+            counts[change][one.verdict if is_clear else "no detectable difference"] += 1
         return dict(counts)
 
     @property

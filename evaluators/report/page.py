@@ -6,15 +6,17 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensprompt_chains import InputError
-from evaluators.report import display, wording
+from ensprompt_chains.paths import write_atomically
+from evaluators.report import display
 from evaluators.report.charts import charts
 from evaluators.report.disagreements import COMPACT_JSON, disagreements
 from evaluators.report.figures import save_figures
 from evaluators.report.overview import Overview, condition
 from evaluators.report.provenance import model_uses, shareable
-from evaluators.statistics import ALPHA
-from evaluators.study.findings import Findings
-from evaluators.study.store import open_store
+from evaluators.results import text
+from evaluators.results.findings import Findings
+from evaluators.results.statistics import ALPHA
+from evaluators.store.database import open_store
 
 # Prompts and replies get this much of the page, which keeps it quick to open and fit to mail.
 _ITEM_BYTES = 8_000_000
@@ -32,11 +34,11 @@ def write_report(findings: Findings) -> Path:
         first_cells = [store.cell(table.results[0].cells[0]) for table in tables]
         uses = model_uses(store, tables)
     # The figures set formats side by side, and a search's winner differs in more than its format.
-    has_figures = "search" not in findings.run
+    has_figures = findings.run.search is None and all(one.format for one in findings.results)
     families = study.families if has_figures else []
     figures = save_figures(chain(*map(charts, families)), folder / "figures")
     page = _environment().get_template("page.html")
-    text = page.render(
+    html = page.render(
         findings=findings,
         tables=tables,
         study=study,
@@ -46,9 +48,8 @@ def write_report(findings: Findings) -> Path:
         first_cells=first_cells,
         uses=uses,
     )
-    unfinished = folder / ".report.html.partial"
-    unfinished.write_text(text, encoding="utf-8", errors="replace")
-    return unfinished.replace(folder / "report.html")
+    write_atomically(folder / "report.html", [html])
+    return folder / "report.html"
 
 
 def _environment() -> Environment:
@@ -63,7 +64,7 @@ def _environment() -> Environment:
     environment.globals.update(
         condition=condition,
         display=display,
-        wording=wording,
+        text=text,
         alpha=ALPHA,
         run_folder=Path(),
         zip=zip,

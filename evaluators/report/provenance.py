@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from evaluators.study.findings import Findings, Table
-from evaluators.study.store import Store
+from evaluators.results.findings import Findings
+from evaluators.results.tables import Table
+from evaluators.store.database import Store
 
 # An absolute path up to its last separator. The slashes of a URL or of "yes/no" start none.
 _FOLDERS = re.compile(r"""(?<![^\s:='"(|])(?:/|[A-Za-z]:[/\\]+)(?:[\w.~][\w .@+~-]*[/\\]+)+""")

@@ -1,1 +1,1 @@
-"""Runs variants on models, stores every reply, and compares the scores."""
+"""A study: its specification, its plan, its dry run and its run."""

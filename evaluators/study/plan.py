@@ -1,58 +1,68 @@
-"""Checks a whole study, and builds its prompts, before any model is loaded."""
+"""Checks a whole study, and builds its chains, before any weights are loaded."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from langchain_core.prompts import BasePromptTemplate
-
-from ensprompt_chains import FORMATS, InputError, Recipe, Selection
+from ensprompt_chains import FORMATS, InputError
+from ensprompt_chains.chains.recipe import Prompt
 from ensprompt_chains.errors import look_up
-from evaluators.study.entering import file_name
-from evaluators.study.spec import MAX_VARIANTS, Study
+from evaluators.execution.cells import Cell
+from evaluators.store.recipes import file_name, recipe_name
+from evaluators.study.spec import MAX_VARIANTS, ModelOptions, Study
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
-from evaluators.tasks.task import Task, Variant
+from evaluators.tasks.task import Task
 from evaluators.tasks.translation import is_translation
+from evaluators.tasks.variants import Variant, check_selectors, needs_pool
 
 MAX_REPLIES = 50_000_000
 
 
-class PlannedTask(NamedTuple):
+class _PlannedTask(NamedTuple):
     """A task, with or without CoT, and every variant's prompt for it."""
 
     task: Task
     layout: str | None
-    variants: list[tuple[Variant, Recipe, BasePromptTemplate[Any]]]
+    variants: list[tuple[Variant, Prompt]]
 
 
-def plan(study: Study) -> list[list[PlannedTask]]:
-    """What each of the study's models is to do."""
+def plan(study: Study, models: Sequence[ModelOptions]) -> list[Cell]:
+    """The study's cells, model by model. `models` are the study's, as they are to be created."""
     for name in study.formats:
         look_up("format", name, FORMATS)
-    for name in study.selectors:
-        Selection().replace(selector=name)
-    count = len({"vanilla", *study.formats}) * max(len(study.selectors), 1) * len(study.seeds)
-    if count > MAX_VARIANTS:
-        raise InputError(
-            f"Formats, selectors and seeds make {count:,} variants of each task, and "
-            f"{MAX_VARIANTS:,} is the most. Split the study."
-        )
-    _refuse_repeats("model", (model.label for model in study.models))
-    planned: dict[tuple[int, bool, str | None], PlannedTask] = {}
-    plans, replies = [], 0
-    for model in study.models:
+    check_selectors(study.selectors)
+    _refuse_repeats("model", (model.label for model in models))
+    planned: dict[tuple[int, bool, str | None], _PlannedTask] = {}
+    plans = []
+    for model in models:
         tasks = []
         for (number, options), cot in product(enumerate(study.tasks), sorted(study.cot)):
             layout = model.layout if is_translation(options) else None
             if (number, cot, layout) not in planned:
                 planned[number, cot, layout] = _plan_task(study, options, cot, layout)
             tasks.append(planned[number, cot, layout])
-            replies += len(tasks[-1].task.items) * len(tasks[-1].variants)
         _refuse_repeats("task", (one.task.name for one in tasks[:: len(study.cot)]), key=_folder)
         plans.append(tasks)
-    _check_size(replies)
-    return plans
+    _check_size(sum(len(one.task.items) * len(one.variants) for own in plans for one in own))
+    return [cell for model, own in zip(models, plans, strict=True) for cell in _cells(model, own)]
+
+
+def _cells(model: ModelOptions, tasks: Sequence[_PlannedTask]) -> list[Cell]:
+    model_for = model.create()
+    return [
+        Cell(
+            task,
+            variant.name,
+            variant.recipe.chain(template, model_for(variant.recipe.max_tokens)),
+            model.label,
+            model.concurrency,
+            variant,
+            recipe_name(task.name, layout, f"{variant.name}-seed{variant.recipe.seed}"),
+        )
+        for task, layout, variants in tasks
+        for variant, template in variants
+    ]
 
 
 def _check_size(replies: int) -> None:
@@ -63,21 +73,23 @@ def _check_size(replies: int) -> None:
         )
 
 
-def _plan_task(study: Study, options: TaskOptions, cot: bool, layout: str | None) -> PlannedTask:
+def _plan_task(study: Study, options: TaskOptions, cot: bool, layout: str | None) -> _PlannedTask:
     changes = {name: value for name, value in {"cot": cot, "layout": layout}.items() if value}
-    selectors = study.selectors
-    if options.prompt is not None:
-        selectors = tuple(dict.fromkeys(["own", *selectors]))  # Their prompt is the baseline.
-    task = task_from(options.model_copy(update=changes), needs_pool=selectors != ("own",))
+    pooled = needs_pool(study.selectors, has_prompt=options.prompt is not None)
+    task = task_from(options.model_copy(update=changes), needs_pool=pooled)
+    selectors = task.with_baseline(study.selectors or task.selectors)
     formats = dict.fromkeys(["vanilla", *study.formats])
-    combinations = list(product(selectors or task.selectors, formats, study.seeds))
-    _check_size(len(combinations) * len(task.items))
-    variants = []
-    for selector, format, seed in combinations:
-        variant = Variant(format, selector, study.k, task.recipe.cot, seed)
-        recipe = task.recipe_for(variant)
-        variants.append((variant, recipe, task.build(recipe)))
-    return PlannedTask(task, layout, variants)
+    if (count := len(selectors) * len(formats) * len(study.seeds) * len(study.cot)) > MAX_VARIANTS:
+        raise InputError(
+            f"Formats, selectors, CoT and seeds make {count:,} variants of {task.name}, and "
+            f"{MAX_VARIANTS:,} is the most. Split the study."
+        )
+    _check_size(count * len(task.items))
+    variants = [
+        task.variant(format, selector, k=study.k, seed=seed)
+        for selector, format, seed in product(selectors, formats, study.seeds)
+    ]
+    return _PlannedTask(task, layout, [(one, task.template(one)) for one in variants])
 
 
 def _folder(task: str) -> str:

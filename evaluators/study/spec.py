@@ -2,6 +2,8 @@
 
 import os
 import tomllib
+from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,6 +12,13 @@ from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, ValidationE
 
 from ensprompt_chains import InputError
 from ensprompt_chains.errors import explain_invalid
+from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.registry import (
+    backend_for,
+    backend_named,
+    create_model,
+    split_at_model,
+)
 from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
@@ -67,15 +76,22 @@ class ModelOptions(BaseModel, frozen=True, extra="forbid"):
             raise explain_invalid("The model", error) from None
 
     @property
-    def is_local(self) -> bool:
-        """Whether it is the name of a model whose weights the study itself loads."""
-        return isinstance(self.model, str) and self.model.startswith("huggingface:")
-
-    @property
     def label(self) -> str:
-        names = (getattr(self.model, key, None) for key in ("model_name", "model_id", "model"))
-        found = (name for name in (self.name, self.model, *names) if isinstance(name, str))
-        return next(found, type(self.model).__name__)
+        if isinstance(self.model, str):
+            return self.name or self.model
+        return self.name or backend_for(split_at_model(self.model)[1]).name
+
+    def with_options(self, **defaults: Any) -> Self:
+        return self.model_copy(update={"options": defaults | self.options})
+
+    def create(self) -> Callable[[int | None], Model]:
+        """Check the model. Returns it for a task's reply length, unless the user has set that."""
+        if not isinstance(self.model, str):
+            return lambda _: self.model
+        model = create_model(self.model, **self.options)
+        if "max_tokens" in self.options:
+            return lambda _: model
+        return cache(lambda length: backend_for(model).with_max_tokens(length) if length else model)
 
 
 class Study(BaseModel, frozen=True, extra="forbid"):
@@ -173,6 +189,6 @@ def _beside(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
 def _model_beside(folder: Path, entry: dict[str, Any]) -> dict[str, Any]:
     """The model's options, with a folder of weights taken as relative to the study file."""
     provider, _, name = entry["model"].partition(":")
-    if provider != "huggingface" or not name or not (folder / name).is_dir():
+    if not name or not (folder / name).is_dir() or not backend_named(entry["model"]).is_local:
         return entry
     return {"name": entry["model"]} | entry | {"model": f"{provider}:{folder / name}"}

@@ -9,6 +9,7 @@ from evaluators.tasks.benchmark_rows import Row
 from evaluators.tasks.downloads import paper_file
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.task import Item, Task, sampled
+from evaluators.tasks.variants import FixedExamples
 
 _SMALL_POOL = 20
 
@@ -148,11 +149,11 @@ def benchmark_task(options: TaskOptions) -> Task:
             layout=benchmark.layout(cot=options.cot),
             selection=Selection(input_keys=("question",), language="en"),
             cot=options.cot,
+            kind=benchmark.kind,
+            labels=benchmark.labels,
         ),
-        kind=benchmark.kind,
-        labels=benchmark.labels,
         selectors=("fixed",),
-        fixed=[example(source[position]) for position in benchmark.shown],
+        sources={"fixed": FixedExamples([example(source[i]) for i in benchmark.shown])},
         notes=notes,
     )
 

@@ -25,16 +25,16 @@ def load_task(data: Any, **options: Any) -> Task:
 
 def task_from(options: TaskOptions, *, needs_pool: bool = True) -> Task:
     if isinstance(options.data, Task):
-        given = options.model_fields_set - {"data", "seed"}
+        given = options.model_fields_set - {"data", "seed", "metric"}
         options.refuse(*sorted(given), because="the task is loaded already; give it to `load_task`")
-        return options.data
+        task = options.data.with_items(options.data.items)
+        task.metric = options.metric or task.metric
+        return task
     task = _load(options, needs_pool=needs_pool)
     task.name = options.name or task.name
     task.metric = options.metric or task.metric
     changes = options.model_dump(include={"embeddings", "language", "distinct"}, exclude_none=True)
-    task.recipe = task.recipe.model_copy(
-        update={"selection": task.recipe.selection.replace(**changes)}
-    )
+    task.recipe = task.recipe.model_copy(update={"selection": task.selection.replace(**changes)})
     return task
 
 

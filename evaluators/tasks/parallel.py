@@ -10,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from ensprompt_chains import InputError, read_examples
-from evaluators.progress import progress_bar
+from evaluators.terminal import progress_bar
 
 Pair = tuple[str, str]
 

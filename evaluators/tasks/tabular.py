@@ -14,6 +14,7 @@ from ensprompt_chains import (
     unify_labels,
 )
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
+from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.holdout import comparable
 from evaluators.tasks.answer_kinds import infer_kind
@@ -22,8 +23,13 @@ from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
 from evaluators.tasks.sources import RowSource, row_sources
 from evaluators.tasks.task import Item, Task, sampled
+from evaluators.tasks.variants import OwnExamples
 
 Row = dict[str, Any]
+
+_GIVEN = (
+    "\0target"  # Holds the target in its own type, until the row becomes an item or an example.
+)
 
 
 def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
@@ -60,24 +66,28 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         notes.append(f"Seed {options.seed} set {len(pool)} of the {total} rows aside as examples.")
     elif options.examples is not None and not needs_pool:
         notes.append("`examples` is unused, as the prompt has its own. Name `selectors` to use it.")
-    layout = Layout.of(options.prompt) if own else default_layout(columns, kind, labels, options)
+    layout = (
+        Layout.of(options.prompt) or ChatLayout.of(options.prompt)
+        if own
+        else default_layout(columns, kind, labels, options)
+    )
     items = [_item(row, columns, kind) for row in test]
     longest = max(len(row[columns.answer]) for row in test)
     return Task(
         name=table.name,
         items=sampled(items, options.limit, options.seed),
-        pool=Pool(pool),
+        pool=Pool({key: row[key] for key in row if key != _GIVEN} for row in pool),
         recipe=Recipe(
             layout=layout,
             selection=Selection(input_keys=tuple(columns.inputs), language="en"),
             cot=options.cot,
+            kind=kind,
+            labels=labels if kind == "label" else None,
+            max_tokens=longest // 2 if longest // 2 > DEFAULT_MAX_TOKENS else None,
         ),
-        kind=kind,
-        labels=labels if kind == "label" else None,
-        max_tokens=max(DEFAULT_MAX_TOKENS, longest // 2),
-        selectors=("own",) if own else ("random", "bm25"),
-        own_prompt=options.prompt,
-        own_examples=own_examples,
+        answer_field=columns.target,
+        selectors=() if own else ("random", "bm25"),
+        sources={"own": OwnExamples(own_examples, options.prompt)} if own else {},
         notes=notes,
     )
 
@@ -94,7 +104,7 @@ def _read(table: RowSource, columns: Columns, *, as_examples: bool) -> list[Row]
                 f"The column {columns.target!r} holds {row[columns.answer]!r:.60}. "
                 "Give each row one answer, as text or a number."
             )
-        row[columns.answer] = str(row[columns.answer]).strip()
+        row[_GIVEN], row[columns.answer] = row[columns.answer], str(row[columns.answer]).strip()
     return rows
 
 
@@ -106,10 +116,9 @@ def _settle_answers(
     targets = [row[answer] for row in rows]
     # An answer that recurs only with its own question is no sign of a label.
     distinct = {repr([row[key] for key in columns.inputs]): row[answer] for row in rows}
-    # A metric other than accuracy judges the whole reply.
-    kind = options.kind or (
-        infer_kind([*distinct.values()]) if options.metric in (None, "accuracy") else None
-    )
+    # A metric for translations judges the whole reply.
+    is_read = options.metric in (None, "accuracy") or callable(options.metric)
+    kind = options.kind or (infer_kind([*distinct.values()]) if is_read else None)
     if kind not in ("label", "yes_no"):
         return kind, ()
     unified = unify_labels([*targets, *(str(one[answer]) for one in own_examples if answer in one)])
@@ -137,7 +146,10 @@ def _item(row: Row, columns: Columns, kind: AnswerKind | None) -> Item:
             f"The answer {given!r} in the column {columns.target!r} cannot be read as {kind}. "
             "Correct it, or choose another kind of answer with --kind."
         )
-    return Item({key: row[key] for key in columns.inputs}, target)
+    typed = given if isinstance(row[_GIVEN], str) else row[_GIVEN]
+    return Item(
+        {key: row[key] for key in columns.inputs}, target, None, None if typed == target else typed
+    )
 
 
 def _how_it_is_read(columns: Columns, kind: AnswerKind | None, labels: Sequence[str]) -> str:

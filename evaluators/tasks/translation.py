@@ -65,11 +65,9 @@ def translation_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         name=name,
         items=sampled(items, options.limit, options.seed),
         pool=pool,
-        recipe=recipe,
-        kind=None,
+        recipe=recipe.model_copy(update={"max_tokens": _REPLY_TOKENS[layout]}),
         metric="comet",
         target_language=target,
-        max_tokens=_REPLY_TOKENS[layout],
         notes=notes,
     )
 

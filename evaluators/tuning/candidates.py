@@ -6,10 +6,11 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from ensprompt_chains import FORMATS, InputError, Selection
+from ensprompt_chains import FORMATS, InputError
 from ensprompt_chains.errors import explain_invalid, look_up
 from evaluators.study.spec import Several
-from evaluators.tasks.task import Task, Variant
+from evaluators.tasks.task import Task
+from evaluators.tasks.variants import ExampleSource, Variant, check_selectors
 
 MAX_CANDIDATES = 2000
 _DEFAULT_K = 4
@@ -47,15 +48,13 @@ class Space(BaseModel, frozen=True):
             raise explain_invalid("The search", error) from None
         for name in space.formats:
             look_up("format", name, FORMATS)
-        for name in space.selectors:
-            Selection().replace(selector=name)
+        check_selectors(space.selectors)
         return space
 
     def baseline(self, task: Task) -> Variant:
         """The user's prompt, or else Vanilla with random examples."""
-        selector = "random" if task.own_prompt is None else "own"
-        k = min(_DEFAULT_K, max(len(task.pool), 1))
-        return Variant("vanilla", selector, k, task.recipe.cot, self.seeds[0])
+        selector = task.with_baseline(["random"])[0]
+        return task.variant("vanilla", selector, k=_baseline_k(task), seed=self.seeds[0])
 
     def candidates(self, tasks: Sequence[Task]) -> list[Candidate]:
         """Every combination that gives another kind of prompt, the baseline's included."""
@@ -68,33 +67,37 @@ class Space(BaseModel, frozen=True):
         return found
 
     def _combine(self, task: Task) -> Iterator[Candidate]:
-        own = ["own"] * (task.own_prompt is not None)
-        for selector, format in product(dict.fromkeys([*own, *self.selectors]), self.formats):
+        for selector, format in product(task.with_baseline(self.selectors), self.formats):
+            source = task.source(selector)
             # A draw that is new for each input is no better under one seed than under another.
-            is_seeded = selector == "fixed" or FORMATS[format].nouns == "per-seed"
+            is_seeded = source.is_seeded or FORMATS[format].nouns == "per-seed"
             seeds = self.seeds if is_seeded else self.seeds[:1]
-            for seed, flip, k in product(seeds, (False, True), self._counts(task, selector)):
-                shown = len(task.own_examples) or k if selector == "own" else k
-                # Drawn examples come in any order already, and groups of one have no other.
-                if not flip or (selector not in ("fixed", "random") and shown > 2):
-                    variant = Variant(format, selector, k, task.recipe.cot, seed)
-                    yield _candidate(task, variant, flip=flip, is_seeded=is_seeded)
-
-    def _counts(self, task: Task, selector: str) -> list[int]:
-        if selector == "own":
-            return [self.baseline(task).k]  # The prompt decides, and ignores this.
-        return [k for k in self.k if selector.count("+") < k <= len(task.pool)]
+            counts = [k for k in self.k if selector.count("+") < k <= len(task.pool)]
+            for seed, flip, k in product(
+                seeds, (False, True), counts if source.takes_k else [_baseline_k(task)]
+            ):
+                shown = k if source.takes_k else len(source.given) or k
+                # Groups of one have no other order.
+                if not flip or (not source.is_shuffled and shown > 2):
+                    variant = task.variant(format, selector, k=k, seed=seed)
+                    yield _candidate(variant, source, k, flip=flip, is_seeded=is_seeded)
 
 
-def _candidate(task: Task, variant: Variant, *, flip: bool, is_seeded: bool) -> Candidate:
-    format, selector, k, cot, seed, *_ = variant
-    best_last = task.recipe_for(variant).best_last != flip
-    details = {f"k{k}": selector != "own", "reversed": flip, f"seed{seed}": is_seeded}
-    name = "/".join([variant.label, *(text for text, applies in details.items() if applies)])
-    source = (selector, cot, seed if selector == "fixed" else None)
-    is_headed = FORMATS[format].headings != "none"
-    nouns = (format, seed if FORMATS[format].nouns == "per-seed" else None)
+def _baseline_k(task: Task) -> int:
+    return min(_DEFAULT_K, max(len(task.pool), 1))
+
+
+def _candidate(
+    variant: Variant, source: ExampleSource, k: int, *, flip: bool, is_seeded: bool
+) -> Candidate:
+    recipe, selector = variant.recipe, variant.selector
+    details = {f"k{k}": source.takes_k, "reversed": flip, f"seed{recipe.seed}": is_seeded}
+    name = "/".join([variant.name, *(text for text, applies in details.items() if applies)])
+    examples = (selector, recipe.cot, recipe.seed if source.is_seeded else None)
+    is_headed = FORMATS[recipe.format].headings != "none"
+    nouns = (recipe.format, recipe.seed if FORMATS[recipe.format].nouns == "per-seed" else None)
+    ordered = recipe.model_copy(update={"best_last": recipe.best_last != flip})
     return Candidate(
-        variant._replace(best_last=best_last, name=name),
-        (selector, source, (source, k), (source, k, flip), k, cot, is_headed, nouns),
+        variant._replace(name=name, recipe=ordered),
+        (selector, examples, (examples, k), (examples, k, flip), k, recipe.cot, is_headed, nouns),
     )

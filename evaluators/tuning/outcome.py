@@ -1,87 +1,44 @@
 """What a search did, and what its confirmation found."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from pydantic import BaseModel
-
-from evaluators.study.cells import Cell
-from evaluators.study.findings import Comparison, Findings, Result
-from evaluators.study.store import Store
-from evaluators.tasks.task import Variant
-from evaluators.tuning.race import Round, calls_in
+from evaluators.results.findings import Findings
+from evaluators.results.tables import Comparison, Result
+from evaluators.store.rows import Search
 
 
-class Search(BaseModel, frozen=True):
-    """It holds no scores: the best of many scores flatters its owner."""
-
-    winner: str
-    #: The winner's recipe, within the run folder.
-    recipe: str
-    #: For each round, how many candidates ran, and on how many new items.
-    rounds: list[tuple[int, int]]
-    candidates: int
-    #: The candidates that ran. The others were judged by their traits alone.
-    tried: int
-    budget: int
-    #: The replies that the search and the confirmation used, those of earlier runs included.
-    calls: int
-    confirmation_items: int
-    #: How many other winners have met a baseline in this folder.
-    earlier_winners: int
-
-    @classmethod
-    def of(
-        cls,
-        store: Store,
-        winner: Variant,
-        rounds: Sequence[Round],
-        *cells: Cell,
-        **counts: int,
-    ) -> Self:
-        earlier = {run["search"]["winner"] for run in store.runs() if "search" in run}
-        return cls(
-            winner=winner.label,
-            recipe=store.cell(cells[-1].id).info["recipe_file"],
-            rounds=[(one.candidates, len(one.positions)) for one in rounds],
-            calls=calls_in(rounds) + sum(len(cell.task.items) for cell in cells),
-            confirmation_items=len(cells[0].task.items),
-            earlier_winners=len(earlier - {winner.label}),
-            **counts,
+def search_notes(search: Search) -> list[str]:
+    chosen = f"{search.winner} was the only candidate."
+    if search.rounds:
+        searched = sum(items for _, items in search.rounds)
+        field = f"{search.tried} of {search.candidates} candidates"
+        chosen = f"The search tried {field} on {searched} items, and picked {search.winner}."
+    notes = [
+        f"{chosen} That challenger met the baseline on {search.confirmation_items} other items, "
+        f"and only those are reported. This took {search.calls:,} of {search.budget:,} calls.",
+        f"The challenger's recipe is {search.recipe} in the run folder.",
+    ]
+    if search.earlier_winners:
+        notes.append(
+            f"Earlier searches in this folder had {search.earlier_winners} other "
+            f"winner{'s' * (search.earlier_winners > 1)}. Each gain is fair alone, but the "
+            "largest of them is overstated."
         )
-
-    @property
-    def notes(self) -> list[str]:
-        chosen = f"{self.winner} was the only candidate."
-        if self.rounds:
-            searched = sum(items for _, items in self.rounds)
-            field = f"{self.tried} of {self.candidates} candidates"
-            chosen = f"The search tried {field} on {searched} items, and picked {self.winner}."
-        notes = [
-            f"{chosen} That challenger met the baseline on {self.confirmation_items} other items, "
-            f"and only those are reported. This took {self.calls:,} of {self.budget:,} calls.",
-            f"The challenger's recipe is {self.recipe} in the run folder.",
-        ]
-        if self.earlier_winners:
-            notes.append(
-                f"Earlier searches in this folder had {self.earlier_winners} other "
-                f"winner{'s' * (self.earlier_winners > 1)}. Each gain is fair alone, but the "
-                "largest of them is overstated."
-            )
-        return notes
+    return notes
 
 
 @dataclass(frozen=True, repr=False)
 class Tuning(Findings):
     """Findings with one table: the baseline and the search's winner, on the confirmation items."""
 
-    folder: Path
+    folder: Path = Path()
 
     @property
     def search(self) -> Search:
-        return Search.model_validate(self.run["search"])
+        assert self.run.search is not None
+        return self.run.search
 
     @property
     def baseline(self) -> Result:
@@ -104,8 +61,8 @@ class Tuning(Findings):
 
     @property
     def recipe(self) -> Path:
-        """The chosen prompt's file, for `load_recipe`."""
+        """The chosen chain's file, for `load_chain`."""
         return self.folder / str(self.chosen.recipe)
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"search": self.run["search"], "recipe": str(self.recipe)}
+        return super().to_dict() | {"search": self.search.model_dump(), "recipe": str(self.recipe)}

@@ -12,9 +12,9 @@ _ROUNDS = 12
 _FIRST_FIELD = 16
 # The variance of the candidates' true means, as a share of that of one score.
 _BETWEEN_CANDIDATES = 0.08
-# How much of a candidate's quality, and of its luck on one item, follows from its traits.
+# How much of a candidate's quality, and of its noise on one item, follows from its traits.
 _SHARED_QUALITY = 0.8
-_SHARED_LUCK = 0.5
+_SHARED_NOISE = 0.5
 
 # What twice the cost must gain, in standard deviations of a score: up to half a point of accuracy.
 _PRICE_OF_DOUBLING = 0.01
@@ -57,40 +57,42 @@ def race(
     play: Callable[[list[int], range], Outcomes],
 ) -> int:
     """The winner's index. `play` scores the candidates that it is given on some items."""
-    belief = _Belief(np.mean(list(map(_matches, zip(*traits, strict=True))), axis=0))
+    posterior = _Posterior(np.mean(list(map(_matches, zip(*traits, strict=True))), axis=0))
     rng, spread = np.random.default_rng(0), 1.0
     spent, asked = np.zeros((2, len(traits)))
     seen: list[Array] = []
     for number, (size, positions) in enumerate(rounds):
-        # Each place goes to the best candidate in one plausible world. The doubt narrows, so a
-        # loser can come back early on, and only the leaders run at the end.
-        doubt = spread * (1 - number / len(rounds))
+        # Thompson sampling, with shrinking variance: a loser can come back early on, and only
+        # the leaders run at the end.
+        deviation = spread * (1 - number / len(rounds))
         field: list[int] = []
-        for world in belief.worlds(size, doubt, rng):
-            world[field] = -np.inf
-            field.append(int(world.argmax()))
+        for sample in posterior.sample(size, deviation, rng):
+            sample[field] = -np.inf
+            field.append(int(sample.argmax()))
         scores, costs = play(field, positions)
-        belief.observe(field, scores)
+        if not scores.size:
+            continue
+        posterior.observe(field, scores)
         seen.append(scores.ravel())
         spread = float(np.concatenate(seen).std()) or 1.0
         spent[field] += costs.sum(1)
-        asked[field] += len(positions)
+        asked[field] += scores.shape[1]
     if not (tried := asked.nonzero()[0]).size:
         return 0
     price = _PRICE_OF_DOUBLING * spread * np.log2(1 + spent[tried] / asked[tried])
-    return int(tried[(belief.means()[tried] - price).argmax()])
+    return int(tried[(posterior.means()[tried] - price).argmax()])
 
 
-class _Belief:
+class _Posterior:
     """A Gaussian process over the candidates' mean scores."""
 
-    def __init__(self, likeness: Array) -> None:
+    def __init__(self, kernel: Array) -> None:
         def blend(shared: float) -> Array:
-            return shared * likeness + (1 - shared) * np.eye(len(likeness))
+            return shared * kernel + (1 - shared) * np.eye(len(kernel))
 
-        self._noise = blend(_SHARED_LUCK)
+        self._noise = blend(_SHARED_NOISE)
         self._precision = np.linalg.inv(_BETWEEN_CANDIDATES * blend(_SHARED_QUALITY))
-        self._evidence = np.zeros(len(likeness))
+        self._evidence = np.zeros(len(kernel))
 
     def observe(self, candidates: list[int], scores: Array) -> None:
         block = np.ix_(candidates, candidates)
@@ -104,11 +106,11 @@ class _Belief:
     def means(self) -> Array:
         return np.linalg.solve(self._precision, self._evidence).astype(float)
 
-    def worlds(self, count: int, doubt: float, rng: np.random.Generator) -> Array:
-        """Draws of all the means, where one score has a standard deviation of `doubt`."""
+    def sample(self, count: int, deviation: float, rng: np.random.Generator) -> Array:
+        """Draws of all the means, where one score has a standard deviation of `deviation`."""
         root = np.linalg.cholesky(self._precision)
         errors = np.linalg.solve(root.T, rng.normal(size=(len(root), count)))
-        return self.means() + doubt * errors.T
+        return self.means() + deviation * errors.T
 
 
 def _matches(values: Sequence[Hashable]) -> Array:

@@ -36,10 +36,8 @@ def split(tasks: Sequence[Task], seed: int) -> Split:
         items.setdefault(question(item.inputs), item)
 
     # Examples that are given as a list stay. A prompt may call their fields something else.
-    for task in tasks:
-        for example in task.fixed:
-            items.pop(question(example), None)
-    shown = {comparable(value) for example in first.own_examples for value in example.values()}
+    given = (one for task in tasks for source in task.sources.values() for one in source.given)
+    shown = {comparable(value) for example in given for value in example.values()}
     items = {asked: item for asked, item in items.items() if not shown.issuperset(asked)}
 
     # A pool gives up the questions that it shares with the items, but at most half of its own.

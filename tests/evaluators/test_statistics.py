@@ -6,7 +6,7 @@ from scipy import stats
 
 from ensprompt_chains import InputError
 from evaluators import BLEU, ChrF, Prediction, paired_comparison
-from evaluators.statistics import estimate, holm
+from evaluators.results.statistics import estimate, holm
 
 
 def table(both, losses, gains, neither):

@@ -64,7 +64,7 @@ def out(tmp_path):
 @pytest.fixture(scope="session")
 def stored():
     """Every prompt of a run, with its reply."""
-    from evaluators.study.store import open_store
+    from evaluators.store.database import open_store
 
     def read(findings):
         with open_store(findings.folder, to_run=False) as store:

@@ -8,7 +8,7 @@ from scripted_server import ScriptedServer, error
 
 from ensprompt_chains import EnspromptError, few_shot_chain, load_model, load_recipe
 from evaluators import compare, load_study, load_task, run_study
-from evaluators.study.forecast import dry_run
+from evaluators.study.dry_run import dry_run
 
 
 @pytest.mark.parametrize(

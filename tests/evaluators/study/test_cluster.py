@@ -60,7 +60,7 @@ def test_a_dead_address_is_refused_at_once(answer):
 def cluster():
     from ray.cluster_utils import Cluster
 
-    from evaluators.study.cluster import loopback_only
+    from evaluators.execution.cluster import loopback_only
 
     small = {"object_store_memory": 100_000_000, "include_dashboard": False}
     with loopback_only():
@@ -100,7 +100,7 @@ def test_a_batch_that_kills_every_worker_ends_the_run(cluster, monkeypatch):
     def dies(prompt):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr("evaluators.study.cluster._MAX_DEATHS", 1)
+    monkeypatch.setattr("evaluators.execution.cluster._MAX_DEATHS", 1)
     with pytest.raises(ModelError, match="Ray workers died"):
         run_study(demo(dies), ray=cluster.address)
 

@@ -6,21 +6,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from ensprompt_chains import InputError
 from ensprompt_chains.errors import require
-from evaluators.study.engine import Reply
-from evaluators.study.identity import digest
+from ensprompt_chains.models.faults import Fault
+from evaluators.store.keys import ModelKey, digest, to_json
+from evaluators.store.migrations import is_version_1_model, migrate
+from evaluators.store.rows import CellRow, Reply, RunRow, StoredCell, TaskRow, Trial
 from evaluators.tasks.task import Item
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "store.sqlite"
 _APPLICATION_ID = int.from_bytes(b"ENSP")
-
-_json = json.JSONEncoder(default=str).encode
+_REPLY = ", ".join(["reply", *Reply._fields[1:]])
 
 
 class NotBegunError(InputError):
@@ -28,34 +29,6 @@ class NotBegunError(InputError):
 
     def __init__(self) -> None:
         super().__init__("The run stopped before it began. Start it again.")
-
-
-class StoredCell(NamedTuple):
-    """A cell, with what is known of it, its task and its model."""
-
-    id: int
-    task_id: bytes
-    info: dict[str, Any]
-    task: dict[str, Any]
-    model: dict[str, Any]
-
-
-class Trial(NamedTuple):
-    """One item in one cell. With neither `reply` nor `error`, its call is still to be made."""
-
-    position: int
-    prompt: str | None
-    reply: str | None
-    error: str | None
-    input_tokens: int | None
-    output_tokens: int | None
-    examples: str
-    nouns: str
-    dropped: int
-    answer: str | None
-    score: float | None
-    statistics: bytes | None
-    call: bytes | None
 
 
 @contextmanager
@@ -115,6 +88,7 @@ def _prepare(database: sqlite3.Connection, path: Path | None, *, to_run: bool) -
         )
     if ask("PRAGMA application_id") != _APPLICATION_ID:
         raise InputError(f"{path} was not written by ensprompt. Use another folder.")
+    migrate(database)
     if (found := ask("PRAGMA user_version")) != VERSION:
         raise InputError(f"{path} is a version {found} store. Upgrade ensprompt-chains to read it.")
     # With a write-ahead log this survives a killed process, and a power cut costs only the tail.
@@ -133,86 +107,95 @@ class Store:
     def commit(self) -> None:
         self._database.commit()
 
-    def add_run(self, info: Mapping[str, Any]) -> None:
-        self._run("INSERT INTO runs (info) VALUES (?)", [_json(info)])
+    def add_run(self, run: RunRow) -> None:
+        self._run("INSERT INTO runs (info) VALUES (?)", [to_json(run)])
         self.commit()
 
-    def runs(self) -> Iterator[dict[str, Any]]:
-        """The latest first."""
-        rows = self._run("SELECT info FROM runs ORDER BY id DESC").fetchall()
-        return (json.loads(info) for (info,) in rows)
+    def runs(self) -> list[RunRow]:
+        """The oldest first."""
+        rows = self._run("SELECT info FROM runs ORDER BY id")
+        return [RunRow(**json.loads(info)) for (info,) in rows]
 
-    def last_run(self) -> dict[str, Any]:
-        for run in self.runs():
-            return run
-        raise NotBegunError
+    def has_replies(self, cell: int) -> bool:
+        query = "SELECT 1 FROM trials JOIN calls ON key = call WHERE cell = ? AND reply IS NOT NULL"
+        return self._run(query, [cell]).fetchone() is not None
 
-    def add_task(self, info: Mapping[str, Any], items: Sequence[Item]) -> bytes:
-        task = digest(info)
-        if self._run("INSERT OR IGNORE INTO tasks VALUES (?, ?)", [task, _json(info)]).rowcount:
-            rows = (
-                (task, i, _json(x.inputs), _json(x.target), _json(x.choices))
-                for i, x in enumerate(items)
-            )
-            self._run_many("INSERT INTO items VALUES (?, ?, ?, ?, ?)", rows)
+    def add_task(self, row: TaskRow, items: Sequence[Item]) -> bytes:
+        task = digest(row)
+        if self._run("INSERT OR IGNORE INTO tasks VALUES (?, ?)", [task, to_json(row)]).rowcount:
+            rows = ((task, i, *map(to_json, item)) for i, item in enumerate(items))
+            self._run_many("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?)", rows)
         return task
 
     def items(self, task: bytes) -> list[Item]:
         rows = self._run(
-            "SELECT inputs, target, choices FROM items WHERE task = ? ORDER BY position", [task]
+            "SELECT inputs, target, choices, coalesce(given_target, 'null') FROM items"
+            " WHERE task = ? ORDER BY position",
+            [task],
         )
         return [Item(*map(json.loads, row)) for row in rows]
 
-    def add_cell(
-        self, task: bytes, model: bytes, model_info: Mapping[str, Any], info: Mapping[str, Any]
-    ) -> int:
-        self._run("INSERT OR IGNORE INTO models VALUES (?, ?)", [model, _json(model_info)])
-        fingerprint = digest(task.hex(), model.hex(), info)
+    def find_model(self, key: ModelKey) -> bytes:
+        """The id under which this model's replies are stored, or will be."""
+        query = "SELECT id, info FROM models WHERE fingerprint IS ? ORDER BY rowid DESC"
+        for model, _ in self._run(query, [key.fingerprint]):
+            return bytes(model)
+        for model, info in self._run(query, [None]).fetchall():
+            if is_version_1_model(model, json.loads(info), key):
+                return bytes(model)
+        return key.fingerprint
+
+    def add_model(self, key: ModelKey) -> bytes:
+        model = self.find_model(key)
+        self._run(
+            "INSERT INTO models VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET fingerprint = ?3",
+            [model, to_json(key.without_secrets()), key.fingerprint],
+        )
+        return model
+
+    def add_cell(self, task: bytes, model: bytes, row: CellRow) -> int:
+        fingerprint = digest(task.hex(), model.hex(), row)
         self._run(
             "INSERT OR IGNORE INTO cells VALUES (NULL, ?, ?, ?, ?)",
-            [fingerprint, task, model, _json(info)],
+            [fingerprint, task, model, to_json(row)],
         )
-        return int(
-            self._run("SELECT id FROM cells WHERE fingerprint = ?", [fingerprint]).fetchone()[0]
-        )
+        (cell,) = self._run("SELECT id FROM cells WHERE fingerprint = ?", [fingerprint]).fetchone()
+        return int(cell)
 
     def cell(self, cell: int) -> StoredCell:
-        task, *infos = self._run(
+        task_id, *infos = self._run(
             "SELECT cells.task, cells.info, tasks.info, models.info FROM cells"
             " JOIN tasks ON tasks.id = task JOIN models ON models.id = model WHERE cells.id = ?",
             [cell],
         ).fetchone()
-        return StoredCell(cell, task, *map(json.loads, infos))
-
-    def forget_trials(self, cell: int) -> None:
-        """The replies stay, and are found again for each prompt that is still the same."""
-        self._run("DELETE FROM trials WHERE cell = ?", [cell])
-
-    def forget_failures(self, cell: int, positions: range) -> None:
-        self._run(
-            "DELETE FROM calls WHERE reply IS NULL AND key IN"
-            " (SELECT call FROM trials WHERE cell = ? AND position BETWEEN ? AND ?)",
-            [cell, positions[0], positions[-1]],
-        )
-        self.commit()
+        row, task, model = map(json.loads, infos)
+        return StoredCell(cell, task_id, CellRow(**row), TaskRow(**task), model)
 
     def add_trial(
         self,
         cell: int,
         position: int,
         call: bytes | None,
-        *,
         examples: Iterable[Mapping[str, Any]] = (),
         nouns: Sequence[str] = (),
         dropped: int = 0,
-        error: str | None = None,
     ) -> None:
-        rows = [(xxh3_64_intdigest(text.encode()) >> 1, text) for text in map(_json, examples)]
+        rows = [(xxh3_64_intdigest(text.encode()) >> 1, text) for text in map(to_json, examples)]
         self._run_many("INSERT OR IGNORE INTO examples VALUES (?, ?)", rows)
         self._run(
-            "INSERT INTO trials VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET"
-            " call = ?3, examples = ?4, nouns = ?5, dropped = ?6, error = ?7 WHERE call IS NOT ?3",
-            [cell, position, call, str([row[0] for row in rows]), _json(nouns), dropped, error],
+            "INSERT INTO trials VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL, NULL, NULL) ON CONFLICT DO"
+            " UPDATE SET call = ?3, examples = ?4, nouns = ?5, dropped = ?6, error = NULL,"
+            " fault = NULL WHERE call IS NOT ?3",
+            [cell, position, call, str([row[0] for row in rows]), to_json(nouns), dropped],
+        )
+
+    def finish_trial(
+        self, cell: int, position: int, output: str | None, error: str | None, fault: Fault | None
+    ) -> None:
+        """Record what the chain's steps besides the model returned, or why they failed."""
+        self._run(
+            "UPDATE trials SET output = ?, error = ?, fault = ? WHERE cell = ? AND position = ?",
+            [output, _as_utf8(error), fault, cell, position],
         )
 
     def trials(
@@ -225,10 +208,13 @@ class Store:
     ) -> list[Trial]:
         """With the answers and scores that are stored under the name `metric`."""
         rows = self._run(
-            f"SELECT trials.position, {'prompt' if with_prompts else 'NULL'}, reply,"
-            " coalesce(trials.error, calls.error), input_tokens, output_tokens, examples, nouns,"
-            " dropped, answer, score, statistics, call FROM trials LEFT JOIN calls ON key = call"
-            " LEFT JOIN scores ON reply IS NOT NULL AND metric = ?2"
+            f"SELECT trials.position, call, {'prompt' if with_prompts else 'NULL'}, reply,"
+            " coalesce(output, value), cut_off, coalesce(trials.error, calls.error),"
+            " coalesce(trials.fault, calls.fault) AS any_fault, input_tokens, output_tokens,"
+            " examples, nouns, dropped, answer, score, statistics"
+            " FROM trials LEFT JOIN calls ON key = call"
+            " LEFT JOIN scores ON metric = ?2 AND coalesce(any_fault, reply) IS NOT NULL"
+            " AND any_fault IS NOT 'service'"
             " AND (scores.cell, scores.position) = (trials.cell, trials.position)"
             " WHERE trials.cell = ?1 AND trials.position BETWEEN ?3 AND ?4 ORDER BY 1",
             [cell, metric, positions[0], positions[-1]],
@@ -249,23 +235,32 @@ class Store:
         """Each row is a position, its answer, its score and its statistics."""
         self._run_many(
             "INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?)",
-            ((cell, metric, *row) for row in rows),
+            ((cell, metric, *map(_as_utf8, row)) for row in rows),
         )
         self.commit()
 
-    def outcome(self, call: bytes) -> bool | None:
-        """True if the call has a reply, False if it failed, and None if it was never made."""
-        row = self._run("SELECT reply IS NOT NULL FROM calls WHERE key = ?", [call]).fetchone()
-        return None if row is None else bool(row[0])
+    def reply(self, call: bytes) -> Reply | None:
+        """What came of a call; None if it was never made."""
+        row = self._run(f"SELECT {_REPLY} FROM calls WHERE key = ?", [call]).fetchone()
+        return row and Reply._make(row)
 
     def add_call(self, call: bytes, model: bytes, prompt: str, reply: Reply) -> None:
-        # Half of a surrogate pair, which JSON can carry, is no UTF-8.
-        row = [
-            x.encode(errors="replace").decode() if isinstance(x, str) else x
-            for x in (prompt, *reply)
-        ]
+        row = [call, model, _as_utf8(prompt), *map(_as_utf8, reply)]
         self._run(
-            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET"
-            " reply = ?4, error = ?5, input_tokens = ?6, output_tokens = ?7 WHERE reply IS NULL",
-            [call, model, *row],
+            f"INSERT OR REPLACE INTO calls (key, model, prompt, {_REPLY})"
+            f" VALUES ({', '.join('?' * len(row))})",
+            row,
         )
+
+    def forget_failures(self, cell: int, positions: range) -> None:
+        self._run(
+            "DELETE FROM calls WHERE reply IS NULL AND key IN"
+            " (SELECT call FROM trials WHERE cell = ? AND position BETWEEN ? AND ?)",
+            [cell, positions[0], positions[-1]],
+        )
+        self.commit()
+
+
+def _as_utf8(value: object) -> object:
+    """Half of a surrogate pair, which JSON can carry, is no UTF-8."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

@@ -4,24 +4,37 @@ import logging
 import os
 import socket
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pkgutil import resolve_name
 from queue import Empty, SimpleQueue
 from threading import Lock
 from typing import Any, NamedTuple
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
-from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import RunnableBinding
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from ensprompt_chains import InputError, ModelError
-from evaluators.study.engine import Engine, Reply, Request
-from evaluators.study.spec import ModelOptions
+from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.secrets import secrets_of
+from evaluators.execution.calls import Caller, Outcome
+from evaluators.execution.cells import Cell, Request
+from evaluators.execution.dispatch import Executor
 
 _SECONDS_TO_START = 120
 _MAX_DEATHS = 4
+_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+# Ray has no public option for either of these.
+_PRIVATE_OVERRIDES: dict[tuple[str, str], object] = {
+    # Read from the environment at import, which may have been before ours was set.
+    ("ray._private.ray_constants", "ENABLE_RAY_CLUSTER"): False,
+    # Even without a dashboard or usage statistics, this process probes cloud metadata hosts.
+    ("ray._private.node:Node", "start_api_server"): lambda *args, **kwargs: None,
+}
 
 
 @contextmanager
@@ -53,14 +66,31 @@ def connect(address: str | None) -> Iterator[None]:
 
 @contextmanager
 def loopback_only() -> Iterator[None]:
-    """Keeps a new cluster off the network, for which Ray has no public option."""
-    with (
-        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # Even without a dashboard or usage statistics, this process probes cloud metadata hosts.
-        patch("ray._private.node.Node.start_api_server"),
-    ):
+    """Keeps a cluster that is started within it off the network."""
+    with ExitStack() as undo:
+        for name, value in _ENVIRONMENT.items():
+            old = os.environ.get(name)
+            undo.callback(os.environ.pop if old is None else os.environ.__setitem__, name, old)
+            os.environ[name] = value
+        for owner, name, replacement in _private_overrides():
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, replacement)
         yield
+
+
+@cache
+def _private_overrides() -> list[tuple[Any, str, object]]:
+    """Those that this release of Ray has a place for."""
+    found = []
+    for (path, name), replacement in _PRIVATE_OVERRIDES.items():
+        try:
+            getattr(owner := resolve_name(path), name)
+            found.append((owner, name, replacement))
+        except (ImportError, AttributeError):
+            warnings.warn(
+                f"Ray has no {name}, so it starts with its own network settings.", stacklevel=1
+            )
+    return found
 
 
 class _Shares(NamedTuple):
@@ -85,47 +115,57 @@ def _shares() -> _Shares:
     return _Shares(len(sizes), min(sizes), 0)
 
 
-def for_workers(options: ModelOptions) -> ModelOptions:
-    """The model's options with the workers' kind of device, which may not be this machine's."""
-    if not options.is_local or "device_map" in options.options:
-        return options
-    device = {"device": "cuda" if _shares().gpus else "cpu"}
-    return options.model_copy(update={"options": device | options.options})
+def device() -> str:
+    """The workers' kind of device, which may not be this machine's."""
+    return "cuda" if _shares().gpus else "cpu"
+
+
+def executor(cell: Cell) -> Executor:
+    """A server does its own work, and its key has no business on other machines."""
+    is_hosted = not cell.backend.is_local and secrets_of(cell.backend.runnable)
+    return Executor(cell) if is_hosted else Workers(cell)
+
+
+def _without_options(model: Model) -> Model:
+    """Cells differ in what they bind to their model, so that goes with each batch."""
+    return model.model_copy(update={"kwargs": {}}) if isinstance(model, RunnableBinding) else model
 
 
 class Replica:
-    """One worker's copy of the engine. It loads the weights on its first call."""
+    """One worker's copy of the model. It loads the weights on its first call."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, model: Model) -> None:
+        self.model = Caller(model)
 
-    def ask(self, request: Request, prompts: Sequence[PromptValue]) -> list[Reply]:
-        return self.engine.ask(request, prompts)
+    def ask(self, prompts: Sequence[Any], options: dict[str, Any]) -> list[Outcome]:
+        return self.model.ask(prompts, **options)
 
 
-class Workers:
+class Workers(Executor):
     """Hands each batch, whose prompts share a prefix, whole to whichever replica is free."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, cell: Cell) -> None:
+        super().__init__(cell)
         self.concurrency, cpus, gpus = _shares()
         self._replica: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(Replica)
         try:
-            self._engine = ray.put(engine)
+            self._model = ray.put(_without_options(cell.backend.runnable))
         except TypeError:
             raise InputError(
-                f"{engine.options.label} cannot be pickled for Ray's workers. Give the model by "
+                f"{cell.model_name} cannot be pickled for Ray's workers. Give the model by "
                 "name, or run without Ray."
             ) from None
         self._alive: list[Any] = []
         self._idle: SimpleQueue[Any] = SimpleQueue()
         self._lock = Lock()
 
-    def ask(self, request: Request, prompts: Sequence[PromptValue]) -> list[Reply]:
+    def ask(self, cell: Cell, requests: Sequence[Request]) -> list[Outcome]:
         self._replenish()
+        prompts = [request.value for request in requests]
         for _ in range(_MAX_DEATHS):
             worker = self._next_idle()
             try:
-                replies: list[Reply] = ray.get(worker.ask.remote(request, prompts))
+                outcomes: list[Outcome] = ray.get(worker.ask.remote(prompts, cell.backend.options))
             except RayTaskError as error:
                 raise error.cause from None
             except (RayActorError, OutOfMemoryError) as error:
@@ -133,7 +173,7 @@ class Workers:
                 last_words = str(error).strip().rpartition("\n")[2]
             else:
                 self._idle.put(worker)
-                return replies
+                return outcomes
         raise ModelError(
             f"{_MAX_DEATHS} Ray workers died on one batch. Check that each machine has this "
             f"package and enough memory, and run again. Ray said: {last_words}"
@@ -162,6 +202,6 @@ class Workers:
 
     def _start(self) -> None:
         """A new worker gets work once it is up, so a lost machine holds up no batch."""
-        worker = self._replica.remote(self._engine)
+        worker = self._replica.remote(self._model)
         self._alive.append(worker)
         worker.__ray_ready__.remote().future().add_done_callback(lambda _: self._idle.put(worker))

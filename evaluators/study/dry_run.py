@@ -1,26 +1,23 @@
 """What a study would still cost. It makes no call, needs no key and writes nothing."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
-from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from langchain_core.prompt_values import PromptValue
-
+from ensprompt_chains.models.registry import backend_named
+from evaluators.execution.cells import Cell, in_turns
 from evaluators.metrics.named import load_metric
-from evaluators.progress import progress_bar
-from evaluators.study.cells import Cell, in_turns
-from evaluators.study.engine import Engine
-from evaluators.study.jobs import Job, cells_of, job_maker
+from evaluators.store.database import FILE_NAME, NotBegunError, Store, open_store
+from evaluators.store.keys import ModelKeys
+from evaluators.store.rows import Reply
 from evaluators.study.plan import plan
+from evaluators.study.run import placed
 from evaluators.study.spec import ModelOptions, Study
-from evaluators.study.store import FILE_NAME, NotBegunError, Store, open_store
-from evaluators.terminal import columns, printable
-
-_BYTES_PER_TOKEN = 4
+from evaluators.terminal import columns, printable, progress_bar
 
 
 @dataclass
@@ -73,9 +70,9 @@ class Forecast:
             f"{self.calls:,} calls are still to be made.",
         ]
         if not all(one.input_is_exact for one in self.models):
-            lines.append(f'"About" is an estimate, at {_BYTES_PER_TOKEN} bytes of text a token.')
+            lines.append('"About" is an estimate from the length of the text.')
         if unaskable := sum(one.unaskable for one in self.models):
-            lines.append(f"{unaskable:,} prompts cannot be made, and will count as failed.")
+            lines.append(f"{unaskable:,} prompts cannot be made, and will count as wrong.")
         return printable("\n".join(lines))
 
 
@@ -83,52 +80,47 @@ def dry_run(
     study: Study, out: str | os.PathLike[str] | None = None, *, ray: bool | str = False
 ) -> Forecast:
     """Check a study, and count the calls and tokens that `run_study` would still pay for."""
-    plans = plan(study)
-    for planned in plans[0]:
-        load_metric(planned.task.metric, language=planned.task.target_language)
-    with job_maker(ray) as make_job:
-        engines = [_keyless(make_job, model).engine for model in study.models]
+    with placed(study.models, ray) as (models, _):
+        cells = plan(study, list(map(_with_any_key, models)))
+    for cell in cells:
+        load_metric(cell.task.metric, language=cell.task.target_language)
     with ExitStack() as stack:
-        store = scratch = stack.enter_context(open_store(None, to_run=True))
+        store = stack.enter_context(open_store(None, to_run=True))
         if out is not None and Path(out, FILE_NAME).is_file():
             with suppress(NotBegunError):
                 store = stack.enter_context(open_store(Path(out), to_run=False))
-        cells = cells_of(engines, plans, scratch, None, {})
-        count = partial(_count, store=store, counted=set())
-        return Forecast(list(map(count, engines, cells)))
+        keys, counted = ModelKeys(), set[bytes]()
+        for cell in cells:
+            cell.model_id = store.find_model(keys.of(cell.backend.runnable))
+        by_model = groupby(cells, lambda cell: cell.model_name)
+        return Forecast([_count(list(own), store, counted) for _, own in by_model])
 
 
-def _keyless(make_job: Callable[[ModelOptions], Job], model: ModelOptions) -> Job:
+def _with_any_key(model: ModelOptions) -> ModelOptions:
     """Providers' clients refuse to be built without a key, each with an error of its own."""
-    try:
-        return make_job(model)
-    except Exception:
-        if model.is_local or not isinstance(model.model, str):
-            raise
-    return make_job(model.model_copy(update={"options": {"api_key": "unused"} | model.options}))
+    if isinstance(model.model, str) and not backend_named(model.model).is_local:
+        try:
+            model.create()
+        except Exception:
+            return model.with_options(api_key="unused")
+    return model
 
 
-def _count(
-    engine: Engine, cells: Sequence[Cell], store: Store, counted: set[bytes]
-) -> ModelForecast:
-    count_tokens = getattr(engine.inner, "count_prompt_tokens", None)
-    row = ModelForecast(engine.options.label, input_is_exact=count_tokens is not None)
+def _count(cells: Sequence[Cell], store: Store, counted: set[bytes]) -> ModelForecast:
+    row = ModelForecast(cells[0].model_name, input_is_exact=cells[0].backend.has_tokenizer)
     row.replies = sum(len(cell.task.items) for cell in cells)
     with progress_bar(row.model, row.replies, unit=" prompts") as bar:
         for cell, positions in in_turns(cells):
-            settings = engine.settings(cell.request.max_tokens)
-            longest = settings.get("max_tokens") or settings.get("max_completion_tokens")
-            for prompt in cell.prompts(positions):
-                if isinstance(prompt, Exception):
+            longest = cell.backend.max_tokens
+            for request in cell.requests(positions):
+                if isinstance(request, Reply):
                     row.unaskable += 1
-                elif prompt.key not in counted and not store.outcome(prompt.key):
-                    counted.add(prompt.key)
+                    continue
+                stored = store.reply(request.key)
+                if request.key not in counted and (stored is None or stored.error):
+                    counted.add(request.key)
                     row.calls += 1
-                    row.input_tokens += (count_tokens or _estimate_tokens)(prompt.value)
+                    row.input_tokens += cell.backend.count_tokens(request.value)
                     row.max_output_tokens = longest and (row.max_output_tokens or 0) + longest
             bar.update(len(positions))
     return row
-
-
-def _estimate_tokens(prompt: PromptValue) -> int:
-    return len(prompt.to_string().encode(errors="replace")) // _BYTES_PER_TOKEN

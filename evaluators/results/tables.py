@@ -1,12 +1,29 @@
-"""What a study found."""
+"""Scores and paired comparisons on one task and model."""
 
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evaluators.summary import Summary
+Verdict = Literal["better", "worse", "no detectable difference", "inconclusive"]
 
-Verdict = Literal["better", "worse", "no detectable difference"]
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """A score with its 95% interval. All that the chain did wrong counts against it."""
+
+    metric: str
+    #: The number of items that were scored.
+    n: int
+    score: float | None
+    low: float | None
+    high: float | None
+    #: Outputs with no answer in them, or that the chain's own parser refused.
+    unparsed: int
+    #: Replies that the token limit ended before their answer was complete.
+    cut_off: int
+    #: Other failures that a chain can cause: a refusal, a prompt too long, an error in a step.
+    rejected: int
+    #: Faults of the service, such as timeouts. Only these items are left out.
+    errors: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,17 +45,17 @@ class Result(Summary):
     seed_scores: dict[int, float]
     #: The first seed's recipe, within the run folder.
     recipe: str | None
-    #: Whether `load_recipe` needs the user's prompt too.
+    #: Whether `load_chain` needs the user's prompt too.
     needs_prompt: bool
     #: The arguments with which `few_shot_chain` returns the answers that were scored.
     reading: dict[str, Any]
     #: The store's cells, one per seed.
-    cells: tuple[int, ...]
+    cells: tuple[int, ...] = field(compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """A variant against its Vanilla baseline, on the items that both answered."""
+    """A variant against its Vanilla baseline, on the items of their table."""
 
     task: str
     model: str
@@ -48,7 +65,7 @@ class Comparison:
     cot: bool
     baseline: str
     n: int
-    #: Items that one side or both did not answer.
+    #: Items that some variant has no outcome for.
     left_out: int
     difference: float
     low: float
@@ -72,7 +89,8 @@ class Table:
     signature: str
     #: The name under which the store keeps these scores.
     stored_as: str
-    first_error: str | None
+    #: Whether the service failed on so many items that no winner is named.
+    is_inconclusive: bool
     #: Whether scores run from 0 to 1 and are shown as percentages.
     is_share: bool
     is_translation: bool
@@ -101,38 +119,3 @@ class Table:
         """The variant with that gain, or else the baseline."""
         best = self.winning or self.results[0]
         return next(one for one in self.results if one.variant == best.variant)
-
-
-@dataclass(frozen=True)
-class Findings:
-    """A table for each task and model. Print it to read it."""
-
-    tables: list[Table]
-    folder: Path | None = None
-    #: The title, start time and package versions.
-    run: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def results(self) -> list[Result]:
-        return [result for table in self.tables for result in table.results]
-
-    @property
-    def comparisons(self) -> list[Comparison]:
-        return [comparison for table in self.tables for comparison in table.comparisons]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "results": list(map(asdict, self.results)),
-            "comparisons": list(map(asdict, self.comparisons)),
-            "against_baseline": [
-                asdict(one) for table in self.tables for one in table.against_baseline
-            ],
-        }
-
-    def __str__(self) -> str:
-        from evaluators.report.text import findings_as_text
-
-        return findings_as_text(self)
-
-    __repr__ = __str__

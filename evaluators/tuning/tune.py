@@ -7,22 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from ensprompt_chains import InputError, ModelError
-from evaluators.progress import progress_bar
-from evaluators.study.engine import Engine
-from evaluators.study.entering import file_name
-from evaluators.study.reading import Metrics, read_findings
-from evaluators.study.running import run_info
+from evaluators.execution.cells import Cell
+from evaluators.execution.dispatch import Executor
+from evaluators.execution.runner import open_runner
+from evaluators.store.recipes import file_name, recipe_name
+from evaluators.store.rows import Search
 from evaluators.study.spec import ModelOptions
-from evaluators.study.store import open_store
 from evaluators.tasks.benchmarks import BENCHMARKS
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
-from evaluators.tasks.task import Item, Task, Variant
+from evaluators.tasks.task import Item, Task
+from evaluators.tasks.variants import Variant, needs_pool
+from evaluators.terminal import progress_bar
 from evaluators.tuning.candidates import Candidate, Space
-from evaluators.tuning.outcome import Search, Tuning
+from evaluators.tuning.outcome import Tuning, search_notes
 from evaluators.tuning.race import Outcomes, Round, calls_in, race, schedule
+from evaluators.tuning.rounds import Rounds
 from evaluators.tuning.split import FEWEST_ITEMS, Split, split
-from evaluators.tuning.trials import Trials
 
 _CONFIRMING_SHARE = 1 / 3
 _UNFINISHED = "The search is unfinished. Run the same command to go on."
@@ -63,54 +64,62 @@ def tune(
     rivals = _rivals(space, parts, baseline)
     rounds, confirming = _divide(budget, len(rivals), parts)
     folder = Path("runs", f"tune-{file_name(task.name)}") if out is None else Path(out)
+    title, model_for = f"Tuning {task.name}", settings.create()
+    searched, confirmed = (
+        {one.recipe.cot: one.with_items(items) for one in parts.tasks}
+        for items in (parts.search, confirming)
+    )
 
-    with Metrics() as metrics:
-        metric_name = metrics.add(task.metric, task.target_language)
-        metric = metrics.get(metric_name, task.target_language)
-        with (
-            closing(Engine(settings)) as engine,
-            open_store(folder, to_run=True) as store,
-            progress_bar("Searching", calls_in(rounds) + 2 * len(confirming)) as bar,
-        ):
-            trials = Trials(parts.tasks, store, engine, metric, metric_name, bar.update)
-            # Its failures are left out, as counting them would flatter the winner.
-            (before,) = trials.enter([baseline], confirming, folder=folder, failing_is_wrong=False)
-            cells = trials.enter([one.variant for one in rivals], parts.search)
-            run = run_info(f"Tuning {task.name}", {task.name: metric.signature})
-            store.add_run(run | {"cells": [before.id], "notes": [_UNFINISHED]})
+    def cell(variant: Variant, tasks: Mapping[bool, Task], saved_as: str | None = None) -> Cell:
+        own, recipe = tasks[variant.recipe.cot], variant.recipe
+        chain = recipe.chain(own.template(variant), model_for(recipe.max_tokens))
+        path = saved_as and recipe_name(task.name, None, saved_as)
+        return Cell(own, variant.name, chain, settings.label, settings.concurrency, variant, path)
 
-            tried: set[int] = set()
+    before = cell(baseline, confirmed, f"{baseline.name}-seed{baseline.recipe.seed}")
+    cells, tried = [cell(one.variant, searched) for one in rivals], set[int]()
+    with (
+        open_runner(folder, [task]) as runner,
+        closing(Executor(before)) as executor,
+        progress_bar("Searching", calls_in(rounds) + 2 * len(confirming)) as bar,
+    ):
+        runner.add([before, *cells])
+        runner.record(title, [before], [_UNFINISHED])
+        playing = Rounds(runner, executor, bar.update)
 
-            def play(field: list[int], positions: range) -> Outcomes:
-                tried.update(field)
-                return trials.play([cells[index] for index in field], positions)
+        def play(field: list[int], positions: range) -> Outcomes:
+            tried.update(field)
+            return playing.play([cells[index] for index in field], positions)
 
-            winner = rivals[race([one.traits for one in rivals], rounds, play)].variant
-            bar.set_description("Confirming")
-            (after,) = trials.enter([winner], confirming, folder=folder)
-            trials.ask([before, after], range(len(confirming)))
+        winner = rivals[race([one.traits for one in rivals], rounds, play)].variant
+        bar.set_description("Confirming")
+        runner.add([after := cell(winner, confirmed, winner.name)])
+        playing.ask([before, after], range(len(confirming)))
 
-            search = Search.of(
-                store,
-                winner,
-                rounds,
-                before,
-                after,
-                candidates=len(rivals),
-                tried=len(tried),
-                budget=budget,
-            )
-            run |= {"cells": [before.id, after.id], "notes": [*search.notes, *engine.notes]}
-            store.add_run(run | {"search": search.model_dump()})
-            findings = read_findings(store, folder, metrics)
+        earlier = {run.search.winner for run in runner.store.runs() if run.search}
+        search = Search(
+            winner=winner.name,
+            recipe=str(runner.store.cell(after.id).row.recipe_file),
+            rounds=[(one.candidates, len(one.positions)) for one in rounds],
+            candidates=len(rivals),
+            tried=len(tried),
+            budget=budget,
+            calls=calls_in(rounds) + 2 * len(confirming),
+            confirmation_items=len(confirming),
+            earlier_winners=len(earlier - {winner.name}),
+        )
+        run = runner.record(title, [before, after], search_notes(search), search)
+        findings, scored = runner.conclude(run)
     if not findings.comparisons:
-        raise ModelError(f"All of the baseline's calls failed: {findings.tables[0].first_error}")
+        error = scored[0].first_error or scored[1].first_error
+        raise ModelError(f"The service failed on every item that was to confirm: {error}")
     return Tuning(**vars(findings))
 
 
 def _tasks(options: TaskOptions, space: Space, *, try_cot: bool) -> list[Task]:
     """The task as it is given and, if it has worked examples, with CoT as well."""
-    task = task_from(options, needs_pool=space.selectors != ("own",) or options.prompt is None)
+    pooled = needs_pool(space.selectors, has_prompt=options.prompt is not None)
+    task = task_from(options, needs_pool=pooled)
     is_benchmark = isinstance(options.data, str) and options.data in BENCHMARKS
     if try_cot and (is_benchmark or options.rationale):
         return [task, task_from(options.model_copy(update={"cot": True}))]
@@ -118,13 +127,7 @@ def _tasks(options: TaskOptions, space: Space, *, try_cot: bool) -> list[Task]:
 
 
 def _rivals(space: Space, parts: Split, baseline: Variant) -> list[Candidate]:
-    recipes = {task.recipe.cot: task.recipe_for for task in parts.tasks}
-    current = recipes[baseline.cot](baseline)
-    found = [
-        one
-        for one in space.candidates(parts.tasks)
-        if recipes[one.variant.cot](one.variant) != current
-    ]
+    found = [one for one in space.candidates(parts.tasks) if one.variant.recipe != baseline.recipe]
     if not found:
         raise InputError(
             f"There is nothing to try besides the baseline, with a pool of "
@@ -134,7 +137,7 @@ def _rivals(space: Space, parts: Split, baseline: Variant) -> list[Candidate]:
 
 
 def _divide(budget: int, candidates: int, parts: Split) -> tuple[list[Round], list[Item]]:
-    """The search's rounds and the items that confirm. Either gets what the other cannot use."""
+    """The search's rounds and the items that confirm. A phase short of items passes its calls on."""
     reserved = 2 * min(int(budget * _CONFIRMING_SHARE) // 2, len(parts.confirmation))
     rounds = schedule(candidates, len(parts.search), budget - reserved)
     return rounds, parts.confirmation[: (budget - calls_in(rounds)) // 2]

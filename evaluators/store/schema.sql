@@ -1,6 +1,7 @@
--- The run folder's store. Its version is PRAGMA user_version. Columns named info hold JSON.
+-- The run folder's store. Its version is PRAGMA user_version. A column named info holds one of
+-- the models of rows.py as JSON.
 
--- One row each time a study is started. Reports show the last.
+-- One row each time a run is started.
 CREATE TABLE runs (id INTEGER PRIMARY KEY, info TEXT NOT NULL);
 
 CREATE TABLE tasks (id BLOB PRIMARY KEY, info TEXT NOT NULL);
@@ -11,13 +12,15 @@ CREATE TABLE items (
     inputs TEXT NOT NULL,
     target TEXT NOT NULL,
     choices TEXT,
+    given_target TEXT,
     PRIMARY KEY (task, position)
 );
 
 CREATE TABLE examples (id INTEGER PRIMARY KEY, fields TEXT NOT NULL);
 
--- A model with all the settings of a call.
-CREATE TABLE models (id BLOB PRIMARY KEY, info TEXT NOT NULL);
+-- A model with the options of a call. Its fingerprint is a digest of all that can change a reply;
+-- it is NULL for a model that version 1 stored, until that model is used again.
+CREATE TABLE models (id BLOB PRIMARY KEY, info TEXT NOT NULL, fingerprint BLOB);
 
 -- What was paid for. The key is a digest of the model's id and the prompt.
 CREATE TABLE calls (
@@ -27,10 +30,14 @@ CREATE TABLE calls (
     reply TEXT,
     error TEXT,
     input_tokens INTEGER,
-    output_tokens INTEGER
+    output_tokens INTEGER,
+    fault TEXT,                 -- whose fault the error is
+    cut_off INTEGER,            -- whether the token limit ended the reply
+    value TEXT,                 -- JSON: an output that is not text
+    message TEXT                -- JSON: the rest of a chat model's message
 );
 
--- One variant, with one seed, on one task and model.
+-- A named chain, with one seed, on one task.
 CREATE TABLE cells (
     id INTEGER PRIMARY KEY,
     fingerprint BLOB UNIQUE NOT NULL,
@@ -47,7 +54,9 @@ CREATE TABLE trials (
     examples TEXT NOT NULL,     -- a JSON list of ids, in prompt order
     nouns TEXT NOT NULL,        -- a JSON list
     dropped INTEGER NOT NULL,   -- examples left out to fit the model's context
-    error TEXT,                 -- why no prompt could be made
+    error TEXT,                 -- why a step before or after the model failed
+    fault TEXT,
+    output TEXT,                -- JSON: what the user's steps after the model returned
     PRIMARY KEY (cell, position)
 ) WITHOUT ROWID;
 

@@ -1,7 +1,7 @@
 """Intervals and paired tests. Every figure is a function of the scores alone."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,15 +46,24 @@ def _mean(totals: Array, count: int) -> Array:
     return totals[..., 0] / count
 
 
-def estimate(scores: ArrayLike, *, aggregate: Aggregate = _mean) -> Estimate:
-    """Wilson's interval for right-or-wrong scores, else a bootstrap interval."""
+def estimate(
+    scores: ArrayLike, *, aggregate: Aggregate = _mean, clusters: ArrayLike | None = None
+) -> Estimate:
+    """Wilson's interval for right-or-wrong scores, else a bootstrap interval.
+
+    `clusters` numbers the items, so that repeats of one share a number.
+    """
     rows = _as_rows(scores)
     n = len(rows)
     score = float(aggregate(rows.sum(0), n))
     if _is_binary(rows):
         interval = stats.binomtest(int(rows.sum()), n).proportion_ci(1 - ALPHA, method="wilson")
-        return Estimate(score, float(interval.low), float(interval.high))
-    return Estimate(score, *_bootstrap(rows, lambda totals: aggregate(totals, n)))
+        return Estimate(score, *_widened(score, (interval.low, interval.high), clusters, (0, 1)))
+    ends = _bootstrap(rows, lambda totals: aggregate(totals, n))
+    limits = (
+        (0, 1) if 0 <= rows.min() <= rows.max() <= 1 and aggregate(rows, 1).max() <= 1 else None
+    )
+    return Estimate(score, *_widened(score, ends, clusters, limits))
 
 
 def paired_comparison(
@@ -63,12 +72,14 @@ def paired_comparison(
     *,
     aggregate: Aggregate = _mean,
     alpha: float = ALPHA,
+    clusters: ArrayLike | None = None,
 ) -> PairedComparison:
     """Compare two systems on the same items, in the same order.
 
     Right-or-wrong scores get McNemar's exact test, and others a paired permutation test. For a
     corpus metric, give a row of statistics per item and its `aggregate`. `alpha` is the level
-    that `detectable` refers to.
+    that `detectable` refers to. Items that share a number in `clusters` are repeats of one: each
+    counts in the difference, but they are permuted together and widen the interval.
     """
     baseline, candidate = _as_rows(baseline_scores), _as_rows(candidate_scores)
     if baseline.shape != candidate.shape:
@@ -76,10 +87,18 @@ def paired_comparison(
             f"The baseline has {len(baseline)} scores and the candidate {len(candidate)}. "
             "A paired comparison needs one of each for every item."
         )
-    if _is_binary(baseline) and _is_binary(candidate):
+    n = len(baseline)
+    _, groups = np.unique(np.arange(n) if clusters is None else clusters, return_inverse=True)
+    is_binary = _is_binary(baseline) and _is_binary(candidate)
+    if is_binary:
         gains, losses = int((candidate > baseline).sum()), int((candidate < baseline).sum())
-        return _mcnemar(gains, losses, len(baseline), alpha)
-    return _resampled(baseline, candidate, aggregate, alpha)
+        exact = _mcnemar(gains, losses, n, alpha)
+        if groups.max() == n - 1:
+            return exact
+    permuted = _resampled(baseline, candidate, groups, aggregate, alpha)
+    ends = (exact.low, exact.high) if is_binary else (permuted.low, permuted.high)
+    low, high = _widened(permuted.difference, ends, groups, (-1, 1) if is_binary else None)
+    return replace(permuted, low=low, high=high)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -116,7 +135,7 @@ def _mcnemar(gains: int, losses: int, n: int, alpha: float) -> PairedComparison:
 
 
 def _resampled(
-    baseline: Array, candidate: Array, aggregate: Aggregate, alpha: float
+    baseline: Array, candidate: Array, clusters: ArrayLike, aggregate: Aggregate, alpha: float
 ) -> PairedComparison:
     n = len(baseline)
 
@@ -128,7 +147,9 @@ def _resampled(
     totals = pairs.sum(0)
     difference = float(gap(totals))
     # Swapping an item's two scores moves their difference from one total to the other.
-    moves, counts = np.unique(candidate - baseline, axis=0, return_counts=True)
+    by_cluster = np.zeros((np.max(clusters) + 1, baseline.shape[1]))
+    np.add.at(by_cluster, np.asarray(clusters), candidate - baseline)
+    moves, counts = np.unique(by_cluster, axis=0, return_counts=True)
     rng = np.random.default_rng(0)
     gaps = []
     for size in _blocks(_SWAPS, len(counts)):
@@ -146,6 +167,19 @@ def _resampled(
         test="paired permutation",
         detectable=threshold if null.max() > threshold + tolerance else None,
     )
+
+
+def _widened(
+    value: float,
+    ends: tuple[float, float],
+    clusters: ArrayLike | None,
+    limits: tuple[float, float] | None,
+) -> tuple[float, float]:
+    """Repeats add no evidence, so an interval grows by the root of Kish's design effect."""
+    sizes = np.bincount([0] if clusters is None else clusters)
+    factor = np.sqrt((sizes**2).sum() / sizes.sum())
+    low, high = np.clip(value + (np.array(ends) - value) * factor, *limits or (-np.inf, np.inf))
+    return float(low), float(high)
 
 
 def _bootstrap(rows: Array, statistic: Callable[[Array], Array]) -> tuple[float, float]:

@@ -1,0 +1,1 @@
+"""The one runner under `evaluate`, `compare`, studies and `tune`."""

@@ -1,0 +1,184 @@
+"""A cell is a named chain on a task, split at its model so that replies can be stored."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import convert_to_messages
+from langchain_core.prompt_values import PromptValue, StringPromptValue
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import RunnableBinding, RunnableSequence
+
+from ensprompt_chains import hold_out
+from ensprompt_chains.answers.output_parser import ReplyParser
+from ensprompt_chains.concurrency import map_concurrently
+from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.registry import backend_for, split_at_model
+from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.seeding import draw
+from evaluators.execution.calls import Caller, Outcome, replay
+from evaluators.store.keys import call_key, to_json
+from evaluators.store.rows import Reply
+from evaluators.tasks.task import Task
+from evaluators.tasks.variants import Variant
+
+TURN = 64
+
+
+class Request(NamedTuple):
+    """What the model is sent for one item, with what went into it."""
+
+    position: int
+    key: bytes
+    value: Any
+    text: str
+    examples: Sequence[dict[str, Any]] = ()
+    nouns: Sequence[str] = ()
+    dropped: int = 0
+
+
+@dataclass(eq=False)
+class Cell:
+    """The very chain that an app would run: the steps before its model, the model, and the rest.
+
+    The steps around the model are run anew each time, so an edit to them always counts.
+    """
+
+    task: Task
+    name: str
+    chain: Model
+    #: What results call the model. By default, its backend's name.
+    model_name: str = ""
+    #: Calls in flight, unless the model computes in this process.
+    concurrency: int = 8
+    variant: Variant | None = None
+    #: Where in `recipes/` the variant is saved, if it is.
+    recipe_name: str | None = None
+    #: The store's ids, once a runner has added the cell.
+    id: int = field(default=0, init=False)
+    model_id: bytes = field(default=b"", init=False)
+
+    def __post_init__(self) -> None:
+        before, model, after = _split(self.chain, self.task)
+        # The parser is data, so it is stored, and a report can read the replies again.
+        self.parser = after.pop() if after and _reads_as(after[-1], self.task) else ReplyParser()
+        self.backend, self.model = backend_for(model), Caller(model)
+        self.before = Caller(_joined(before)) if before else None
+        self.after = Caller(_joined(after)) if after else None
+        self.model_name = self.model_name or self.backend.name
+
+    @property
+    def has_own_steps(self) -> bool:
+        """Whether the chain is more than a template, a model and our parser."""
+        return bool(
+            self.after or not isinstance(self.before and self.before.runnable, BasePromptTemplate)
+        )
+
+    def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
+        """Each item's request, or the failure of the steps that make it."""
+        if self.before is None:
+            return [self._request(i, dict(self.task.items[i].inputs)) for i in positions]
+        if not isinstance(template := self.before.runnable, EnsembleTemplate):
+            return map_concurrently(self._run_steps_before, positions, self.concurrency)
+        try:
+            with hold_out(self.task.input_keys):
+                renderings = template.render_batch([self.task.items[i].inputs for i in positions])
+        except Exception:  # Such as a prompt that is too long. Each item now fails alone.
+            return list(map(self._run_steps_before, positions))
+        return [
+            self._request(i, template.to_prompt_value(one), one.examples, one.nouns, one.dropped)
+            for i, one in zip(positions, renderings, strict=True)
+        ]
+
+    def ask(self, requests: Sequence[Request]) -> list[Outcome]:
+        # A chain that could not be split may select examples anywhere.
+        items = [self.task.items[one.position].inputs for one in requests]
+        with hold_out(self.task.input_keys, items):
+            return self.model.ask([one.value for one in requests])
+
+    def run_steps_after(self, position: int, reply: Reply) -> Outcome:
+        assert self.after is not None
+        output = replay(reply, as_message=isinstance(self.backend.model, BaseChatModel))
+        with hold_out(self.task.input_keys, [self.task.items[position].inputs]):
+            return self.after.ask([output])[0]
+
+    def _run_steps_before(self, position: int) -> Request | Reply:
+        assert self.before is not None
+        inputs, trace = dict(self.task.items[position].inputs), _ExampleTrace()
+        with hold_out(self.task.input_keys, [inputs]):
+            (value,) = self.before.batch([inputs], [trace])
+        if isinstance(value, Exception):
+            return self.before.failure(value)
+        return self._request(position, value, *trace.seen)
+
+    def _request(self, position: int, value: Any, *parts: Any) -> Request:
+        if isinstance(value, str | StringPromptValue):
+            kind, text = "text", value if isinstance(value, str) else value.text
+        elif isinstance(value, PromptValue | list):
+            messages = value.to_messages() if isinstance(value, PromptValue) else value
+            fields = [
+                one.model_dump(exclude={"id"}, exclude_defaults=True) | {"type": one.type}
+                for one in convert_to_messages(messages)
+            ]
+            kind, text = "chat", json.dumps(fields, ensure_ascii=False, default=str)
+        else:  # Text may not tell two such inputs apart, so each item has a call of its own.
+            kind, text = f"item {self.id} {position}", to_json(value)
+        return Request(position, call_key(self.model_id, kind, text), value, text, *parts)
+
+
+def in_turns(cells: Sequence[Cell], size: int = TURN) -> Iterator[tuple[Cell, list[int]]]:
+    """All items, a few from each cell in turn, so that a run cut short still compares.
+
+    They come in a seeded order, as the first rows of a sorted file are no fair sample.
+    """
+    counts = {len(cell.task.items) for cell in cells}
+    orders = {count: draw(count, count, seed=0, text="turns") for count in counts}
+    for start in range(0, max(counts), size):
+        for cell in cells:
+            if positions := orders[len(cell.task.items)][start : start + size]:
+                yield cell, positions
+
+
+def _split(chain: Model, task: Task) -> tuple[list[Model], Model, list[Any]]:
+    """Where no one model is in sight, all between the prompt and the parser stands for it."""
+    if type(chain) is RunnableBinding and not chain.kwargs and not chain.config_factories:
+        before, model, after = _split(chain.bound, task)
+        return (
+            [step.with_config(chain.config) for step in before],
+            model.with_config(chain.config),
+            [one if _reads_as(one, task) else one.with_config(chain.config) for one in after],
+        )
+    before, model, after = split_at_model(chain)
+    if model is not chain or not isinstance(chain, RunnableSequence):
+        return before, model, after
+    steps = chain.steps
+    start = int(isinstance(steps[0], BasePromptTemplate))
+    end = len(steps) - (len(steps) > start + 1 and _reads_as(steps[-1], task))
+    return steps[:start], _joined(steps[start:end]), steps[end:]
+
+
+def _reads_as(step: Model, task: Task) -> bool:
+    """Whether this is our parser, reading no other kind of answer than the task's."""
+    return (
+        type(step) is ReplyParser
+        and step.kind in (None, task.kind)
+        and (step.choices is None or set(step.choices) == set(task.labels or ()))
+    )
+
+
+def _joined(steps: Sequence[Model]) -> Model:
+    return RunnableSequence(*steps) if steps[1:] else steps[0]
+
+
+class _ExampleTrace(BaseCallbackHandler):
+    """Inside a chat prompt or a chain, the few-shot part can be seen only through its trace."""
+
+    run_inline = True
+    seen: tuple[Any, ...] = ()
+
+    def on_chain_start(self, serialized: Any, inputs: dict[str, Any], **kwargs: Any) -> None:
+        if kwargs.get("name") == "few_shot_examples":
+            self.seen = inputs["examples"], inputs["nouns"], inputs["dropped"]

@@ -1,0 +1,1 @@
+"""From stored replies to scores, paired comparisons and findings."""

@@ -1,0 +1,182 @@
+"""The one path from a stored reply to its answer and its score. No model is needed."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from ensprompt_chains import InputError
+from ensprompt_chains.answers.output_parser import ReplyParser
+from evaluators.metrics.base import Array, Metric, Prediction
+from evaluators.metrics.named import is_custom
+from evaluators.store.database import Store
+from evaluators.store.keys import to_json
+from evaluators.store.rows import StoredCell, Trial
+from evaluators.tasks.task import Item
+
+
+@dataclass(frozen=True)
+class ScoredCell:
+    """A cell's statistics: a row per item, NaN where it was not asked or the service failed."""
+
+    cell: StoredCell
+    statistics: Array
+    #: By position. None where the chain gave no answer.
+    answers: dict[int, Any]
+    errors: dict[int, str]
+    #: By the names of `Result`'s fields.
+    counts: Counter[str]
+    has_replies: bool
+    #: The first error of each kind of fault.
+    first_errors: dict[str, str]
+
+    @property
+    def first_error(self) -> str | None:
+        return next(iter(self.errors.values()), None)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    store: Store
+    metric: Metric
+    #: The metric's name in the store.
+    name: str
+    #: This run's outputs that are objects, by their call's key or else by cell and position.
+    objects: Mapping[Any, Any] = field(default_factory=dict)
+
+    def score(
+        self,
+        cell: StoredCell,
+        items: Sequence[Item],
+        stored_as: str,
+        positions: range | None = None,
+    ) -> ScoredCell:
+        """Read and score a cell's replies, or those at some positions."""
+        positions = positions or range(len(items))
+        trials = self.store.trials(cell.id, positions, metric=stored_as)
+        reader, counts = _Reader(cell, self.metric), Counter[str]()
+        answers: dict[int, Any] = {}
+        for trial in trials:
+            outcome: str | None = trial.fault
+            if outcome is None and trial.reply is not None:
+                output = self._output(cell, trial)
+                answers[trial.position], outcome = reader.read(trial, output, items[trial.position])
+            elif outcome not in (None, "service"):  # What the chain did wrong counts against it.
+                answers[trial.position] = None
+            counts["errors" if outcome == "service" else outcome or "answered"] += 1
+        counts.update(
+            pending=len(positions) - len(answers) - counts["errors"],
+            shortened=sum(trial.dropped > 0 for trial in trials),
+            input_tokens=sum(trial.input_tokens or 0 for trial in trials),
+            output_tokens=sum(trial.output_tokens or 0 for trial in trials),
+        )
+        scored = [trial for trial in trials if trial.position in answers]
+        return ScoredCell(
+            cell,
+            self._statistics(cell, items, scored, answers, stored_as),
+            answers,
+            errors={trial.position: trial.error for trial in trials if trial.error is not None},
+            counts=counts,
+            has_replies=any(one.reply is not None or one.fault == "unparsed" for one in trials),
+            first_errors={one.fault: one.error or "" for one in reversed(trials) if one.fault},
+        )
+
+    def _output(self, cell: StoredCell, trial: Trial) -> Any:
+        stored = trial.reply if trial.output is None else json.loads(trial.output)
+        live = stored if isinstance(stored, str) else self.objects.get(trial.call, stored)
+        return self.objects.get((cell.id, trial.position), live)
+
+    def _statistics(
+        self,
+        cell: StoredCell,
+        items: Sequence[Item],
+        trials: Sequence[Trial],
+        answers: Mapping[int, Any],
+        stored_as: str,
+    ) -> Array:
+        shown = {
+            i: one if isinstance(one, str | None) else to_json(one) for i, one in answers.items()
+        }
+        # A user's function may have changed under its name, so only its absence allows reuse.
+        rows = {
+            trial.position: np.frombuffer(trial.statistics, "<f8")
+            for trial in trials
+            if trial.statistics
+            and (
+                not self.metric.can_score
+                or (not is_custom(self.name) and trial.answer == shown[trial.position])
+            )
+        }
+        if new := {one.position: one for one in trials if one.position not in rows}:
+            predictions = [
+                Prediction(
+                    source="\n".join(map(str, items[i].inputs.values())),
+                    answer=answers[i],
+                    target=items[i].target,
+                    kind=cell.task.kind,
+                    given_target=items[i].given_target,
+                    failed=trial.fault is not None,
+                )
+                for i, trial in new.items()
+            ]
+            computed = self.metric.statistics(predictions).astype("<f8")
+            scores = np.nan_to_num(self.metric.aggregate(computed, 1), neginf=0).tolist()
+            stored = zip(new, map(shown.get, new), scores, map(bytes, computed), strict=True)
+            self.store.set_scores(cell.id, stored_as, stored)
+            rows.update(zip(new, computed, strict=True))
+        statistics = np.full((len(items), max(map(len, rows.values()), default=1)), np.nan)
+        if rows:
+            statistics[list(rows)] = list(rows.values())
+        return statistics
+
+
+def with_worst_scores(statistics: Sequence[Array]) -> list[Array]:
+    """A user's function cannot score a failure, which gets zero or the lowest score below that."""
+    worst = min(float(np.min(one, where=np.isfinite(one), initial=0)) for one in statistics)
+    return [np.where(np.isneginf(one), worst, one) for one in statistics]
+
+
+class _Reader:
+    """Reads a cell's outputs with its chain's parser, as the task's kind of answer."""
+
+    def __init__(self, cell: StoredCell, metric: Metric) -> None:
+        self._cell, self._takes_objects = cell, metric.takes_objects
+        self._parser = lru_cache(maxsize=1)(self._new_parser)
+
+    def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
+        """The answer, and `cut_off` or `unparsed` if it is incomplete or missing."""
+        if not isinstance(output, str | None):
+            if self._takes_objects:
+                return output, None
+            output = self._answer_in(output)
+        # The user's own steps may have taken a whole answer out of a reply that was cut off.
+        is_raw = output is None or output.strip() == (trial.reply or "").strip()
+        parser = self._parser(tuple(item.choices or ()))
+        answer, cut_off = parser.read(output or "", cut_off=bool(trial.cut_off) and is_raw)
+        return answer or None, "cut_off" if cut_off else None if answer else "unparsed"
+
+    def _new_parser(self, choices: tuple[str, ...]) -> ReplyParser:
+        task = self._cell.task
+        return ReplyParser(
+            **dict(self._cell.row.parser), kind=task.kind, choices=choices or task.labels
+        )
+
+    def _answer_in(self, output: Any) -> str | None:
+        """The text of a number, or of an object's only field, or of the field named as the target."""
+        value = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+            value = value[0].get("args", value)  # One tool call.
+        if isinstance(value, dict):
+            only = next(iter(value.values())) if len(value) == 1 else value
+            value = value.get(self._cell.task.answer_field, only)
+        if isinstance(value, str | int | float | None):
+            return None if value is None else str(value)
+        raise InputError(
+            f"The chain returns a {type(output).__name__}, not an answer. Pick the answer out, as "
+            'with chain.pick("answer"), or pass a function as the metric.'
+        )

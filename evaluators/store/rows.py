@@ -1,0 +1,129 @@
+"""The store's rows. Those that are pydantic models are JSON in their table's `info` column."""
+
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from ensprompt_chains import AnswerKind
+from ensprompt_chains.models.faults import Fault
+
+
+class Search(BaseModel, frozen=True):
+    """What `tune` did. It holds no scores: the best of many scores flatters its owner."""
+
+    winner: str
+    #: The winner's recipe, within the run folder.
+    recipe: str
+    #: For each round, how many candidates ran, and on how many new items.
+    rounds: list[tuple[int, int]]
+    candidates: int
+    #: The candidates that ran. The others were judged by their traits alone.
+    tried: int
+    budget: int
+    #: The replies that the search and the confirmation used, those of earlier runs included.
+    calls: int
+    confirmation_items: int
+    #: How many other winners have met a baseline in this folder.
+    earlier_winners: int
+
+
+class RunRow(BaseModel, frozen=True):
+    title: str
+    started: str
+    versions: dict[str, str]
+    #: Each task's metric signature, by the task's name.
+    signatures: dict[str, str]
+    cells: list[int]
+    notes: list[str]
+    search: Search | None = None
+
+
+class TaskRow(BaseModel, frozen=True):
+    name: str
+    size: int
+    kind: AnswerKind | None
+    labels: tuple[str, ...] | None
+    answer_field: str | None = None
+    target_language: str | None
+    notes: list[str]
+    items_digest: str
+    pool_digest: str
+
+
+class VariantRow(BaseModel, frozen=True):
+    """A chain that is no recipe has only a name."""
+
+    name: str
+    format: str = ""
+    selector: str = ""
+    k: int | None = None
+    cot: bool = False
+    seed: int = 0
+
+
+class ParserRow(BaseModel, frozen=True):
+    """Where the chain's `ReplyParser` ends a reply."""
+
+    stop: tuple[str, ...] = ()
+    cue: str = ""
+    skip_preamble: bool = False
+
+
+class CellRow(BaseModel, frozen=True):
+    variant: VariantRow
+    model: str
+    metric: str
+    parser: ParserRow
+    recipe: dict[str, Any] | None = None
+    recipe_file: str | None = None
+    needs_prompt: bool = False
+    #: A digest of the variant's examples or, where code makes the prompts, unique to the run.
+    revision: str = ""
+
+
+class StoredCell(NamedTuple):
+    """A cell with its task, and its model's settings."""
+
+    id: int
+    task_id: bytes
+    row: CellRow
+    task: TaskRow
+    model: dict[str, Any]
+
+
+class Reply(NamedTuple):
+    """What came of one call: a raw reply, or else an error."""
+
+    text: str | None
+    error: str | None = None
+    fault: Fault | None = None
+    #: Whether the token limit ended it.
+    cut_off: bool = False
+    #: As JSON: an output that is not text, such as tool calls.
+    value: str | None = None
+    #: As JSON: the rest of a chat model's message, for the chain's later steps.
+    message: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class Trial(NamedTuple):
+    """One item in one cell. With neither `reply` nor `error`, its call is still to be made."""
+
+    position: int
+    call: bytes | None
+    prompt: str | None
+    reply: str | None
+    #: As JSON: what the chain returned, where that is not the reply's text.
+    output: str | None
+    cut_off: bool | None
+    error: str | None
+    fault: Fault | None
+    input_tokens: int | None
+    output_tokens: int | None
+    examples: str
+    nouns: str
+    dropped: int
+    answer: str | None
+    score: float | None
+    statistics: bytes | None

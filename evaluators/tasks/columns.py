@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ensprompt_chains import AnswerKind, InputError, Layout
+from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.prompts.stock import literal
 from ensprompt_chains.selectors.fields import names_an_answer
 from evaluators.tasks.options import TaskOptions
@@ -12,14 +13,6 @@ from evaluators.tasks.own_prompt import PromptFields
 from evaluators.tasks.sources import RowSource
 
 _INDEX = re.compile("column 1|Unnamed: 0")  # The nameless first column that pandas writes.
-_MAX_LISTED_LABELS = 30
-_INSTRUCTIONS: dict[AnswerKind | None, str] = {
-    "choice": "answer with the letter of the correct option",
-    "number": "answer with a number",
-    "yes_no": "answer {}",
-    "date": "answer with a date",
-    "label": "answer with one of: {}",
-}
 
 
 class Columns(NamedTuple):
@@ -97,11 +90,9 @@ def default_layout(
     """One `Column: value` line per column, under the user's instruction or a plain one."""
     instruction = options.instruction
     if instruction is None:
-        wanted = _INSTRUCTIONS.get(kind, "give your answer")
-        if len(labels) > _MAX_LISTED_LABELS and kind == "label":
-            wanted = "answer with its label"
-        listed = (" or " if kind == "yes_no" else ", ").join(labels)
-        instruction = f"Instruction: Read the input and {wanted.format(listed)}."
+        instruction = (
+            f"Instruction: Read the input and {ANSWER_KINDS[kind or 'text'].instruction(labels)}."
+        )
     lines = {
         variable: f"{literal(column[:1].upper() + column[1:]).replace('_', ' ')}: {{{variable}}}"
         for variable, column in (columns.inputs | columns.outputs).items()

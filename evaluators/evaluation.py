@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ensprompt_chains.prompts.guarding import guard_examples
 from langchain_core.runnables import Runnable
 
 from ensprompt_chains import InputError, ModelError
 from ensprompt_chains.concurrency import run_in_thread
+from ensprompt_chains.prompts.stock import guard_examples
 from evaluators.execution.cells import Cell
 from evaluators.execution.runner import open_runner
 from evaluators.results.scoring import with_worst_scores

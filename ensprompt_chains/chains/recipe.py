@@ -22,7 +22,7 @@ from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.prompts.layout import Layout
 from ensprompt_chains.prompts.string import EnsemblePromptTemplate
-from ensprompt_chains.retrieval.packing import pack, unpack
+from ensprompt_chains.retrieval.pool import pack, unpack
 from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.named import Selection
 
@@ -165,7 +165,7 @@ def read_pool(path: Path, columns: tuple[str, ...]) -> Iterator[Example]:
 
 
 def _to_json(value: object) -> object:
-    """The value if JSON keeps it; else packed, as a tuple or a date is; else as a prompt shows it."""
+    """The value if JSON keeps it; else packed, as a tuple is; else as a prompt shows it."""
     with suppress(TypeError, ValueError):
         if type(value) is str or repr(json.loads(json.dumps(value))) == repr(value):
             return value

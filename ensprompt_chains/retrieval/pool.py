@@ -128,9 +128,9 @@ class _Rows:
     def take(self, ids: Sequence[int]) -> list[dict[str, Any]]:
         data, starts = self.data, self.starts
         if isinstance(ids, range) and ids.step == 1:
-            rows = _unpack([data[starts[ids.start] : starts[ids.stop]]], len(ids))
+            rows = unpack([data[starts[ids.start] : starts[ids.stop]]], len(ids))
         else:
-            rows = _unpack([data[starts[i] : starts[i + 1]] for i in ids], len(ids))
+            rows = unpack([data[starts[i] : starts[i + 1]] for i in ids], len(ids))
         if self.objects:
             return [row or dict(self.objects.get(i, ())) for i, row in zip(ids, rows, strict=True)]
         return rows
@@ -161,7 +161,7 @@ def _pack_all(examples: Iterable[Mapping[str, Any]]) -> _Rows:
         _check_size(first + len(rows))
         if dict in map(type, rows):
             objects |= {i: row for i, row in enumerate(rows, first) if isinstance(row, dict)}
-            rows = [_pack({}) if isinstance(row, dict) else row for row in rows]
+            rows = [pack({}) if isinstance(row, dict) else row for row in rows]
         data += b"".join(rows)
         starts.extend(accumulate(map(len, rows), initial=starts.pop()))
     return _interned(data, starts, objects)
@@ -183,21 +183,21 @@ def _stored_form(example: Any, position: int) -> bytes | dict[str, Any]:
             'Give each example as a dict, such as {"question": ..., "answer": ...}.'
         )
     try:
-        return _pack(example if type(example) is dict else dict(example))
+        return pack(example if type(example) is dict else dict(example))
     except TypeError:
         return dict(example)
 
 
 def _fresh_copy(added: bytes | dict[str, Any]) -> dict[str, Any]:
-    return dict(added) if isinstance(added, dict) else _unpack([added], 1)[0]
+    return dict(added) if isinstance(added, dict) else unpack([added], 1)[0]
 
 
-def _pack(value: object) -> bytes:
+def pack(value: object) -> bytes:
     """Raises TypeError for a value that would not come back as it went in."""
     return ormsgpack.packb(value, default=_to_extension, option=_NO_CONVERSIONS)
 
 
-def _unpack(pieces: Sequence[bytes | memoryview], count: int) -> list[Any]:
+def unpack(pieces: Sequence[bytes | memoryview], count: int) -> list[Any]:
     """The `count` values that these pieces hold."""
     as_array = b"".join([b"\xdd", count.to_bytes(4), *pieces])
     return ormsgpack.unpackb(as_array, ext_hook=_from_extension)  # type: ignore[no-any-return]
@@ -207,8 +207,8 @@ def _to_extension(value: Any) -> ormsgpack.Ext:
     if type(value) not in _READERS:
         raise TypeError(type(value).__name__)
     plain = list(value) if isinstance(value, tuple) else str(value)
-    return ormsgpack.Ext(list(_READERS).index(type(value)), _pack(plain))
+    return ormsgpack.Ext(list(_READERS).index(type(value)), pack(plain))
 
 
 def _from_extension(code: int, data: bytes) -> Any:
-    return list(_READERS.values())[code](*_unpack([data], 1))
+    return list(_READERS.values())[code](*unpack([data], 1))

@@ -48,12 +48,11 @@ class Caller:
     def batch(self, inputs: Sequence[Any], handlers: Sequence[Any], **options: Any) -> list[Any]:
         """An output or an exception for each input, with a callback handler for each."""
         configs = [RunnableConfig(callbacks=[handler]) for handler in handlers]
-        blocking, awaitable = (
-            partial(method, list(inputs), configs, return_exceptions=True, **options)
-            for method in (self.runnable.batch, self.runnable.abatch)
-        )
+        options["return_exceptions"] = True
+        blocking = partial(self.runnable.batch, list(inputs), configs, **options)
+        awaitable = partial(self.runnable.abatch, list(inputs), configs, **options)
         loop = caller_loop() or (_background_loop() if self._is_async_only else None)
-        outputs: list[Any] = with_caller_loop(loop, call_sync_or_async, blocking, awaitable)
+        outputs = with_caller_loop(loop, lambda: call_sync_or_async(blocking, awaitable))
         if loop is None and any(map(_asks_for_async, outputs)):
             self._is_async_only = True
             return self.batch(inputs, handlers, **options)
@@ -124,7 +123,7 @@ def _asks_for_async(output: object) -> bool:
 
 @cache
 def _background_loop() -> asyncio.AbstractEventLoop:
-    """One for the whole process, since async clients keep connections on the first that they see."""
+    """One for the whole process, since an async client keeps its connections on one loop."""
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, daemon=True).start()
     return loop

@@ -69,8 +69,9 @@ def loopback_only() -> Iterator[None]:
     """Keeps a cluster that is started within it off the network."""
     with ExitStack() as undo:
         for name, value in _ENVIRONMENT.items():
-            old = os.environ.get(name)
-            undo.callback(os.environ.pop if old is None else os.environ.__setitem__, name, old)
+            if name in os.environ:
+                undo.callback(os.environ.update, {name: os.environ[name]})
+            undo.callback(os.environ.pop, name)
             os.environ[name] = value
         for owner, name, replacement in _private_overrides():
             undo.callback(setattr, owner, name, getattr(owner, name))

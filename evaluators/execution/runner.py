@@ -201,7 +201,7 @@ class Runner:
             "variant": VariantRow(
                 name=cell.name,
                 selector=variant.selector,
-                k=recipe.selection and recipe.selection.k,
+                k=recipe.selection.k if recipe.selection else None,
                 **recipe.model_dump(include={"format", "cot", "seed"}),
             ),
             "recipe": recipe.model_dump(mode="json"),

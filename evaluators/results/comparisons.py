@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def tabulate(
     shared = np.flatnonzero(~np.isnan(sum(rows[:, 0] for rows in begun.values() or means.values())))
     statistics = {name: rows[shared] for name, rows in begun.items() if len(shared)}
     numbers: dict[tuple[str, ...], int] = {}
-    clusters = [numbers.setdefault(items[i].identity, len(numbers)) for i in shared]
+    clusters = [numbers.setdefault(items[i].identity, len(numbers)) for i in shared.tolist()]
     lost = {i for one in cells for i in one.errors if i not in one.answers}
     is_inconclusive = len(lost) > MAX_LEFT_OUT * (len(lost) + len(shared))
 
@@ -112,8 +113,7 @@ def _result(seeds: Sequence[ScoredCell], metric: Metric, **scores: Any) -> Resul
         needs_prompt=row.needs_prompt,
         reading={name: value for name, value in reading.items() if value not in (None, "text")},
         cells=tuple(one.cell.id for one in seeds),
-        **{name: sum(one.counts[name] for one in seeds) for name in _COUNTS},
-        **scores,
+        **scores | {name: sum(one.counts[name] for one in seeds) for name in _COUNTS},
     )
 
 
@@ -167,13 +167,11 @@ def _comparisons(
         for result, baseline in pairs
     ]
     corrected = holm([test.p_value for test in tests])
+    described = ("task", "model", "variant", "format", "selector", "cot")
     return [
         Comparison(
-            **{
-                name: getattr(result, name)
-                for name in ("task", "model", "variant", "format", "selector", "cot")
-            },
-            **vars(test) | {"p_value": p_value},
+            **{name: getattr(result, name) for name in described},
+            **vars(replace(test, p_value=p_value)),
             baseline=baseline,
             left_out=size - test.n,
             uncorrected_p_value=test.p_value,

@@ -167,13 +167,13 @@ class _Reader:
         )
 
     def _answer_in(self, output: Any) -> str | None:
-        """The text of a number, or of an object's only field, or of the field named as the target."""
-        value = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
+        """The text of a number, or of an object's field: the target's, or else its only one."""
+        value: Any = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
             value = value[0].get("args", value)  # One tool call.
         if isinstance(value, dict):
             only = next(iter(value.values())) if len(value) == 1 else value
-            value = value.get(self._cell.task.answer_field, only)
+            value = value.get(self._cell.task.answer_field or "", only)
         if isinstance(value, str | int | float | None):
             return None if value is None else str(value)
         raise InputError(

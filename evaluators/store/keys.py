@@ -100,8 +100,8 @@ class ModelKeys:
             return settings
         if isinstance(model, RunnableWithFallbacks):
             first, *others = map(self._settings, model.runnables)
-            unknown = {_UNKNOWN: one[_UNKNOWN] for one in others if _UNKNOWN in one}
-            return first | {"fallbacks": [*first.get("fallbacks", ()), *others]} | unknown
+            unknown = {_UNKNOWN: True} if any(_UNKNOWN in one for one in others) else {}
+            return unknown | first | {"fallbacks": [*first.get("fallbacks", ()), *others]}
         if isinstance(model, DynamicRunnable):
             return self._settings(model.prepare()[0])
         if id(model) not in self._identities:

@@ -26,7 +26,7 @@ _TO_VERSION_2 = (
     "UPDATE trials SET fault = 'rejected' WHERE error IS NOT NULL",  # The prompt was too long.
     "PRAGMA user_version = 2",
 )
-_PLAIN = str | int | float | list | tuple | dict
+_PLAIN = (str, int, float, list, tuple, dict)
 _API_KEY = re.compile(r".*api_key|token")
 # Version 1 keyed on these too, though they cannot change a reply.
 _INCIDENTAL = re.compile(

@@ -58,7 +58,7 @@ class Rounds:
         )
         statistics = with_worst_scores([one.statistics[positions] for one in scored])
         kept = ~np.isnan(sum(rows[:, 0] for rows in statistics))
-        scores = [
+        scores: list[object] = [
             scorer.metric.aggregate(rows[kept], 1) if kept.any() else [] for rows in statistics
         ]
         costs = np.array([self._costs(cell, positions) for cell in cells])

@@ -137,7 +137,7 @@ def _rivals(space: Space, parts: Split, baseline: Variant) -> list[Candidate]:
 
 
 def _divide(budget: int, candidates: int, parts: Split) -> tuple[list[Round], list[Item]]:
-    """The search's rounds and the items that confirm. A phase short of items passes its calls on."""
+    """The search's rounds and the items that confirm. Calls that one cannot use go to the other."""
     reserved = 2 * min(int(budget * _CONFIRMING_SHARE) // 2, len(parts.confirmation))
     rounds = schedule(candidates, len(parts.search), budget - reserved)
     return rounds, parts.confirmation[: (budget - calls_in(rounds)) // 2]

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -72,6 +73,12 @@ def cluster():
             cluster.shutdown()
 
 
+def title(process):
+    with suppress(psutil.Error):  # It may have ended.
+        return " ".join(process.cmdline())
+    return ""
+
+
 def test_a_tiny_model_with_a_worker_killed(cluster, study, local, loads, stored, tmp_path):
     study, killed = study(local(), items=70), []
     raylet = psutil.Process(cluster.machines[0].all_processes["raylet"][0].process.pid)
@@ -79,7 +86,7 @@ def test_a_tiny_model_with_a_worker_killed(cluster, study, local, loads, stored,
 
     def kill_a_busy_worker():
         while not killed and not finished.wait(0.02):
-            killed.extend(one for one in raylet.children() if "Replica.ask" in one.cmdline()[0])
+            killed.extend(one for one in raylet.children() if "Replica.ask" in title(one))
         for worker in killed:
             worker.kill()
 

@@ -9,35 +9,41 @@ import argparse
 import json
 from pathlib import Path
 
-from evaluators.study.engine import Engine
-from evaluators.tuning.trials import Trials
 from tuning_data import TASKS, examples_and_items
 
+from ensprompt_chains import load_model
 from evaluators import load_task
-from evaluators.metrics.named import load_metric
-from evaluators.store.database import open_store
-from evaluators.study.spec import ModelOptions
+from evaluators.execution.cells import Cell
+from evaluators.execution.dispatch import Executor
+from evaluators.execution.runner import open_runner
 from evaluators.terminal import progress_bar
 from evaluators.tuning.candidates import Space
+from evaluators.tuning.rounds import Rounds
 
 MODEL = "huggingface:HuggingFaceTB/SmolLM2-135M-Instruct"
 SPACE = Space(k=(2, 4), seeds=(0, 1))
 GRIDS = Path(__file__).with_name("grids")
 
 
-def record(name, options, engine):
+def record(name, options, model):
     pool, items = examples_and_items(options.nltk_data, name, options.items)
     task = load_task(items, examples=pool, name=name)
     variants, traits = zip(*SPACE.candidates([task]), strict=True)
+    cells = [
+        Cell(task, one.name, one.recipe.chain(task.template(one), model), variant=one)
+        for one in variants
+    ]
     with (
-        open_store(options.out, to_run=True) as store,
+        open_runner(options.out, [task]) as runner,
         progress_bar(name, len(variants) * len(items)) as bar,
     ):
-        trials = Trials([task], store, engine, load_metric("accuracy"), "accuracy", bar.update)
-        scores, costs = trials.play(trials.enter(variants, task.items), range(len(items)))
+        runner.add(cells)
+        scores, costs = Rounds(runner, Executor(cells[0]), bar.update).play(
+            cells, range(len(items))
+        )
     rows = [
         {
-            "name": variant.label,
+            "name": variant.name,
             "traits": list(map(str, own)),
             "characters": round(cost.mean()),
             "right": "".join(str(int(score)) for score in row),
@@ -55,9 +61,9 @@ def main():
     parser.add_argument("--items", type=int, default=400)
     parser.add_argument("--out", type=Path, default=Path("runs/grids"))
     options = parser.parse_args()
-    engine = Engine(ModelOptions.of(MODEL, max_tokens=8, dtype="bfloat16"))
+    model = load_model(MODEL, max_tokens=8, dtype="bfloat16")
     for name in options.tasks:
-        record(name, options, engine)
+        record(name, options, model)
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def evaluate(
     if concurrency < 1:
         raise InputError(f"concurrency is {concurrency}. Allow at least one call at a time.")
     loaded = task_from(TaskOptions.of(data=task, **task_options), needs_pool=False)
-    cell = Cell(loaded, chain.name or "chain", guard_examples(chain), concurrency=concurrency)
+    cell = Cell(loaded, "chain", guard_examples(chain), concurrency=concurrency)
     with open_runner(None if out is None else Path(out), [loaded]) as runner:
         findings, (scored,) = runner.run([cell])
         (statistics,) = with_worst_scores([scored.statistics])

@@ -38,7 +38,7 @@ def test_a_version_1_recipe_gives_this_prompt_for_good(write):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2, "new": True}, "version 2 recipe. Upgrade"),
+        ({"version": 3, "new": True}, "version 3 recipe. Upgrade"),
         ({"fromat": "err"}, "fromat: Extra inputs"),
         ({"format": "x"}, "Unknown format"),
         ({"selection": {"selector": "x"}}, "Unknown selector"),

@@ -45,7 +45,7 @@ def _find(value: object, *, secret: bool) -> Iterator[str]:
     elif isinstance(value, Mapping) or (
         isinstance(value, BaseModel) and isinstance(value, Runnable)
     ):
-        for name, inner in dict(value).items():
+        for name, inner in value.items() if isinstance(value, Mapping) else value:
             yield from _find(inner, secret=secret or is_secret(name))
     elif isinstance(value, list | tuple):
         for inner in value:

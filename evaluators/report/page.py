@@ -1,5 +1,6 @@
 """The report: one HTML file that needs no other file and no network."""
 
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def write_report(findings: Findings) -> Path:
     return folder / "report.html"
 
 
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("evaluators.report"),

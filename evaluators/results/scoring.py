@@ -153,7 +153,7 @@ class _Reader:
         if not isinstance(output, str | None):
             if self._takes_objects:
                 return output, None
-            output = self._answer_in(output)
+            output = self._answer_in(output, item)
         # The user's own steps may have taken a whole answer out of a reply that was cut off.
         is_raw = output is None or output.strip() == (trial.reply or "").strip()
         parser = self._parser(tuple(item.choices or ()))
@@ -166,13 +166,14 @@ class _Reader:
             **dict(self._cell.row.parser), kind=task.kind, choices=choices or task.labels
         )
 
-    def _answer_in(self, output: Any) -> str | None:
+    def _answer_in(self, output: Any, item: Item) -> str | None:
         """The text of a number, or of an object's field: the target's, or else its only one."""
         value: Any = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
             value = value[0].get("args", value)  # One tool call.
         if isinstance(value, dict):
-            only = next(iter(value.values())) if len(value) == 1 else value
+            own = [one for name, one in value.items() if name not in item.inputs]
+            only = own[0] if len(own) == 1 else value
             value = value.get(self._cell.task.answer_field or "", only)
         if isinstance(value, str | int | float | None):
             return None if value is None else str(value)

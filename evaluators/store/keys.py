@@ -115,8 +115,8 @@ class ModelKeys:
                 return self._data(value.value)
             case None | str() | int() | float():
                 return value
-            case Mapping() | BaseModel() if not isinstance(value, Runnable):
-                kept = ((str(name), self._data(one)) for name, one in dict(value).items())
+            case Mapping():
+                kept = ((str(name), self._data(one)) for name, one in value.items())
                 return {name: one for name, one in kept if one is not None}
             case list() | tuple():
                 return list(map(self._data, value))
@@ -124,6 +124,8 @@ class ModelKeys:
                 return sorted(map(self._data, value), key=str)
             case Runnable():
                 return self._settings(value)
+            case BaseModel():
+                return self._data(dict(iter(value)))
             case SecretStr():  # A new API key keeps the replies.
                 return None
             case os.PathLike():

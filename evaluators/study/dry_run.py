@@ -10,7 +10,6 @@ from typing import Any
 
 from ensprompt_chains.models.registry import backend_named
 from evaluators.execution.cells import Cell, in_turns
-from evaluators.metrics.named import load_metric
 from evaluators.store.database import FILE_NAME, NotBegunError, Store, open_store
 from evaluators.store.keys import ModelKeys
 from evaluators.store.rows import Reply
@@ -82,8 +81,6 @@ def dry_run(
     """Check a study, and count the calls and tokens that `run_study` would still pay for."""
     with placed(study.models, ray) as (models, _):
         cells = plan(study, list(map(_with_any_key, models)))
-    for cell in cells:
-        load_metric(cell.task.metric, language=cell.task.target_language)
     with ExitStack() as stack:
         store = stack.enter_context(open_store(None, to_run=True))
         if out is not None and Path(out, FILE_NAME).is_file():

@@ -8,6 +8,7 @@ from ensprompt_chains import FORMATS, InputError
 from ensprompt_chains.chains.recipe import Prompt
 from ensprompt_chains.errors import look_up
 from evaluators.execution.cells import Cell
+from evaluators.metrics.named import load_metric
 from evaluators.store.recipes import file_name, recipe_name
 from evaluators.study.spec import MAX_VARIANTS, ModelOptions, Study
 from evaluators.tasks.loading import task_from
@@ -77,6 +78,7 @@ def _plan_task(study: Study, options: TaskOptions, cot: bool, layout: str | None
     changes = {name: value for name, value in {"cot": cot, "layout": layout}.items() if value}
     pooled = needs_pool(study.selectors, has_prompt=options.prompt is not None)
     task = task_from(options.model_copy(update=changes), needs_pool=pooled)
+    load_metric(task.metric, language=task.target_language)  # A wrong name fails now.
     selectors = task.with_baseline(study.selectors or task.selectors)
     formats = dict.fromkeys(["vanilla", *study.formats])
     if (count := len(selectors) * len(formats) * len(study.seeds) * len(study.cot)) > MAX_VARIANTS:

@@ -90,9 +90,8 @@ def default_layout(
     """One `Column: value` line per column, under the user's instruction or a plain one."""
     instruction = options.instruction
     if instruction is None:
-        instruction = (
-            f"Instruction: Read the input and {ANSWER_KINDS[kind or 'text'].instruction(labels)}."
-        )
+        wanted = ANSWER_KINDS[kind or "text"].instruction(labels)
+        instruction = f"Instruction: Read the input and {wanted}."
     lines = {
         variable: f"{literal(column[:1].upper() + column[1:]).replace('_', ' ')}: {{{variable}}}"
         for variable, column in (columns.inputs | columns.outputs).items()

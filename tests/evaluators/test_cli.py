@@ -77,7 +77,7 @@ def test_translation_from_the_users_files(ensprompt, server, tmp_path):
         (["demo", "--kind", "essay"], "Choose from: choice, number"),
         (["demo", "--metric", "rouge"], "Choose from: accuracy, chrf"),
         (["demo", "--seeds", "one"], "seeds"),
-        (["demo", "-k", 126], "k is 126, but the pool of demo has 125"),
+        (["demo", "-k", 126], "k is 126, but the pool has 125"),
         (["demo", "--cot"], "--rationale"),
         (["demos"], "one of: demo, csqa"),
         (["csqa", "--data-dir", "nowhere"], "There is no nowhere"),

@@ -11,7 +11,7 @@ from langchain_core.prompts import (
     PromptTemplate,
 )
 
-from ensprompt_chains import FORMATS, BM25ExampleSelector, InputError, load_recipe
+from ensprompt_chains import FORMATS, BM25ExampleSelector, InputError, load_chain, load_recipe
 from evaluators import Study, compare, load_findings, run_study
 
 EXAMPLE = PromptTemplate.from_template("Thing: {text}\nColour: {colour}")
@@ -45,7 +45,7 @@ def test_a_real_gain_is_found_against_vanilla_with_the_same_examples(rows, likes
     )
     assert "Use err/random" in str(findings)
     # Eight changed answers, all one way, are the fewest that pass 0.05 / 4.
-    assert "no detectable difference (60 items could show 13.3)" in str(findings)
+    assert "no detectable difference (smallest detectable: 13.3)" in str(findings)
 
 
 def test_a_loss_is_called_worse_and_vanilla_is_always_run(rows, colour_of):
@@ -93,7 +93,7 @@ def test_embedding_is_a_selector_to_compare(rows, likes_headings):
     assert compare(rows[:12], likes_headings, selectors=["embedding"]).results[1].score == 1
 
 
-def test_a_failed_call_is_left_out_of_both_sides(rows, colour_of):
+def test_an_item_that_the_service_failed_on_is_left_out_for_every_variant(rows, colour_of):
     def respond(prompt):
         if "Examples" in prompt and colour_of(prompt) == "red":
             raise TimeoutError("too slow")
@@ -103,7 +103,7 @@ def test_a_failed_call_is_left_out_of_both_sides(rows, colour_of):
         rows[:30], ScriptedLLM(respond=respond), examples=rows[30:], selectors="random"
     )
 
-    assert [(one.n, one.score, one.errors) for one in findings.results] == [(30, 1, 0), (20, 1, 10)]
+    assert [(one.n, one.score, one.errors) for one in findings.results] == [(20, 1, 0), (20, 1, 10)]
     assert [(one.n, one.left_out, one.p_value) for one in findings.comparisons] == [(20, 10, 1)]
     assert "too slow" in str(findings)
 
@@ -117,7 +117,7 @@ def test_neither_seeds_nor_repeated_rows_multiply_n(rows, likes_headings):
     assert findings.results[0].high - findings.results[0].low > 0.5
     assert list(findings.results[1].seed_scores) == [0, 1, 2]
     assert [(one.n, one.verdict) for one in findings.comparisons] == [
-        (6, "no detectable difference")
+        (60, "no detectable difference")
     ]
 
 
@@ -206,8 +206,19 @@ class TestOwnPrompt:
         assert findings.comparisons[0].verdict == "better"
         assert prompt.format_messages(text="item9 thing") in model.seen
         assert load_recipe(recipe, prompt=prompt).format_messages(text="item9 thing") in model.seen
+        assert load_recipe(recipe).format_messages(text="item9 thing") in model.seen
+
+    def test_its_own_selector_is_code_and_must_be_passed_again(
+        self, rows, likes_headings, tmp_path
+    ):
+        prompt = own_prompt(example_selector=BM25ExampleSelector(rows[30:]))
+        findings = compare(rows[:30], likes_headings, prompt=prompt, out=tmp_path)
+        recipe = tmp_path / findings.tables[0].winner.recipe
+
+        assert "prompt=your_prompt" in str(findings)
+        assert load_chain(recipe, likes_headings, prompt=prompt).invoke("item1") == "green"
         with pytest.raises(InputError, match="prompt=your_prompt"):
-            load_recipe(recipe)
+            load_chain(recipe, likes_headings)
 
     def test_a_prompt_without_examples_is_refused(self, rows, likes_headings):
         with pytest.raises(InputError, match="use `evaluate`"):

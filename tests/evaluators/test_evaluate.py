@@ -10,7 +10,7 @@ from evaluators import compare, evaluate, load_task
 def test_any_runnable_is_scored_on_every_row(sheet, colour_of):
     def answer(inputs):
         if inputs["text"] == "item0 thing":
-            raise RuntimeError("down")
+            raise TimeoutError("down")
         return (
             "No idea."
             if colour_of(inputs["text"]) == "blue"

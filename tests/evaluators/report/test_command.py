@@ -52,7 +52,7 @@ def test_exports_hold_every_reply_and_csv_holds_no_formula(ensprompt, run, tmp_p
     assert (len(right["nouns"]), len(right["examples"])) == (2, 4)
     for text in (*right["nouns"], right["examples"][0]["question"], right["inputs"]["question"]):
         assert text in right["prompt"]
-    assert (failed["score"], failed["error"]) == (None, "list index out of range")
+    assert (failed["score"], failed["error"]) == (0, "IndexError: list index out of range")
 
     assert sheet.read_bytes().startswith(b"\xef\xbb\xbftask,")
     with sheet.open(encoding="utf-8-sig", newline="") as file:

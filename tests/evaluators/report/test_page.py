@@ -71,7 +71,7 @@ def test_the_verdict_comes_first_with_its_gain_and_interval(visit, simple):
     assert "+47.5 [+27.5, +62.9]" in verdict  # Bonett and Price, for 20 gains and 1 loss in 40.
     assert "There is 1 table." in verdict
     _, vanilla, err = rows(page, ".results")
-    assert vanilla == "vanilla 40 25.0 [14.2, 40.2] baseline 5.0% 0"
+    assert vanilla == "vanilla 40 25.0 [14.2, 40.2] baseline 5.0% 0 0 0"
     assert err == "err 40 72.5 [57.2, 83.9] +47.5 [+27.5, +62.9] <0.001 better 0 0"
 
 
@@ -167,15 +167,15 @@ def test_markup_in_data_names_and_replies_stays_text(visit, quiz, tmp_path):
 
 def test_failures_and_tokens_are_shown_and_keys_and_paths_are_not(visit, quiz, server, tmp_path):
     key = "a-key-that-must-not-be-seen"
-    failure = error(400, message=f"No /srv/jane doe/weights/model.bin for {key}")
+    failure = error(503, message=f"No /srv/jane doe/weights/model.bin for {key}")
     server.respond = lambda prompt: failure if number(prompt) < 4 else "yes"
-    options = {"base_url": server.url, "api_key": key}
+    options = {"base_url": server.url, "api_key": key, "max_retries": 0}
     task = quiz(selectors=["bm25"], seeds=[0, 1], formats=["single-example"])
     report = write_report(
         compare(model="openai:/srv/jane/tuned", model_options=options, out=tmp_path, **task)
     )
     page = visit(report)
-    assert "failed; such items are left out" in page.inner_text(".warning")
+    assert "their items are left out" in page.inner_text(".warning")
     assert rows(page, ".results")[1].endswith("0 10.0% 3,600 / 144")
     answered = sum(number(prompt) >= 4 for prompt in server.prompts)
     assert f"{answered * 50:,} in, {answered * 2} out" in page.inner_text("#method")
@@ -197,7 +197,7 @@ def test_models_that_differ_only_in_their_folders_stay_apart(visit, server, tmp_
     names = page.locator("#verdict h3").all_inner_texts()
     assert names == ["openai:…/final", "openai:…/final (2)"]
     assert "no variant was shown to beat it in any of 2" in page.inner_text("#verdict h2")
-    assert "no readable answer" in page.inner_text(".warning")
+    assert "were unparsed" in page.inner_text(".warning")
 
 
 def test_a_large_run_gives_a_bounded_page_that_says_what_it_lacks(visit, quiz, tmp_path):

@@ -141,3 +141,15 @@ def test_a_lost_machines_work_is_redone(cluster, answer, tmp_path):
     spread = run_study(demo(respond), ray=cluster.address)
     assert spread.to_dict() == run_study(demo(answer)).to_dict()
     assert not (tmp_path / str(os.getpid())).exists()
+
+
+def test_a_ray_without_our_private_hooks_starts_as_it_is(monkeypatch):
+    from evaluators.execution import cluster
+
+    # No cluster is started here, since a stock one would look for cloud metadata.
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr(cluster, "_private_overrides", cluster._private_overrides.__wrapped__)
+    before = dict(os.environ)
+    with pytest.warns(UserWarning, match="own network settings"), cluster.loopback_only():
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert dict(os.environ) == before

@@ -105,20 +105,25 @@ def test_a_server_that_fails_three_requests_in_ten(study, server, answer, clean,
     assert len(server.respond.faults) == 6
 
 
-def test_failed_items_are_left_out_of_both_sides_and_retried(study, server, answer, clean, out):
-    study = study()
+def test_only_the_services_faults_are_left_out_and_all_are_retried(
+    study, server, answer, clean, out
+):
+    study = study({"max_retries": 0})
     expected = clean(study)
 
     def refuses_some(prompt):
         if "Examples with" in prompt and "Order 3 " in prompt:
             return completion(None, refusal="No.")
-        return error(400) if "Order 5 " in prompt else answer(prompt)
+        return error(503) if "Order 5 " in prompt else answer(prompt)
 
     server.respond = refuses_some
     findings = run_study(study, out)
-    assert [(one.n, one.errors) for one in findings.results] == [(19, 1), (18, 2)]
-    assert [(one.n, one.left_out) for one in findings.comparisons] == [(18, 2)]
-    assert "3 calls failed" in str(findings)
+    assert [(one.n, one.errors, one.rejected) for one in findings.results] == [
+        (19, 1, 0),
+        (19, 1, 1),
+    ]
+    assert [(one.n, one.left_out) for one in findings.comparisons] == [(19, 1)]
+    assert "The service failed on 2 calls" in str(findings)
     server.respond = answer
     assert run_study(study, out).to_dict() == expected
     assert len(server.requests) == 43
@@ -167,7 +172,7 @@ def test_a_run_that_ends_in_its_second_model_reports_both(study, server, answer,
 
 @pytest.mark.parametrize(
     ("damage", "message"),
-    [("PRAGMA user_version = 2", "version 2"), ("PRAGMA application_id = 1", "not written by")],
+    [("PRAGMA user_version = 3", "version 3"), ("PRAGMA application_id = 1", "not written by")],
 )
 def test_a_store_of_another_kind_is_left_alone(study, out, damage, message):
     run_study(study(items=4), out)

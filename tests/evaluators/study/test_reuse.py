@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 from fake_models import ScriptedLLM
 from langchain_core.caches import InMemoryCache
+from langchain_core.language_models import LLM
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
@@ -130,22 +131,47 @@ def test_stock_models_are_told_apart(server, out):
     assert calls(stock().bind(top_p=0.5)) == 10
 
 
-def test_models_that_differ_only_in_a_function(out):
-    def says(word):
-        model = ScriptedLLM(respond=lambda prompt: word)
+def test_a_function_in_a_field_is_the_same_only_as_that_very_object(out):
+    def calls(respond):
+        model = ScriptedLLM(respond=respond)
         compare("demo", model, out=out, **SMALL)
         return len(model.seen)
 
-    assert [says("billing"), says("billing"), says("returns")] == [10, 0, 10]
+    billing, returns = (partial("{}".format, word) for word in ("billing", "returns"))
+    assert [calls(billing), calls(billing), calls(returns)] == [10, 0, 10]
 
 
-def test_models_that_differ_only_in_an_object(out):
-    def says(word):
-        model = ScriptedLLM(respond=partial("{}".format, word))
-        compare("demo", model, out=out, **SMALL)
-        return len(model.seen)
+def test_a_renamed_class_or_a_new_default_costs_no_call(server, out):
+    class Upgraded(ChatOpenAI):
+        new_option: str = "a default of a later release"
 
-    assert [says("billing"), says("billing"), says("returns")] == [10, 0, 10]
+    settings = {"model": "m", "base_url": server.url, "api_key": "unused"}
+    compare("demo", ChatOpenAI(**settings), out=out, **SMALL)
+    compare("demo", Upgraded(**settings, streaming=False, timeout=5), out=out, **SMALL)
+    assert len(server.requests) == 10
+
+
+def test_a_users_classes_are_known_by_their_settings_or_else_by_their_names(out):
+    def model(name, **fields):
+        namespace = {"_llm_type": "custom", "_call": lambda *_, **__: calls.append(1) or "billing"}
+        namespace |= {"__annotations__": dict.fromkeys(fields, str), "__module__": __name__}
+        return type(name, (LLM,), namespace | dict.fromkeys(fields, ""))(**fields)
+
+    calls, counts = [], []
+    for one in (model("A"), model("B"), model("A", url="a"), model("B", url="a", region="")):
+        compare("demo", one, out=out, **SMALL)
+        counts.append(len(calls))
+    assert counts == [10, 20, 30, 30]
+
+
+def test_a_model_with_fallbacks_resumes_unless_a_fallback_changes(server, out):
+    def calls(spare):
+        first, second = (load_model(name, base_url=server.url) for name in ("openai:m", spare))
+        server.requests.clear()
+        compare("demo", first.with_fallbacks([second]), out=out, **SMALL)
+        return len(server.requests)
+
+    assert [calls("openai:a"), calls("openai:a"), calls("openai:b")] == [10, 0, 10]
 
 
 def test_the_replies_of_arbitrary_code_are_never_reused(out):
@@ -170,8 +196,9 @@ def test_an_edited_prompt_shows_no_old_replies(out):
             suffix="{ticket}:",
         )
 
+    model = ScriptedLLM(respond=lambda prompt: "billing")
+
     def replies(label, **options):
-        model = ScriptedLLM(respond=lambda prompt: "billing")
         findings = compare("demo", model, prompt=prompt(label), limit=5, out=out, **options)
         return [result.n for result in findings.results]
 

@@ -49,7 +49,7 @@ def test_it_finds_the_traits_that_matter_and_writes_their_recipe(rows, colour_of
     assert tuning.gain.low < 0.6 < tuning.gain.high
     assert (tuning.baseline.variant, tuning.chosen) == ("vanilla/random", tuning.challenger)
     assert tuning.recipe.is_relative_to("runs")
-    assert f"load_recipe('{tuning.recipe.as_posix()}')" in str(tuning)
+    assert f"load_chain('{tuning.recipe.as_posix()}', model)" in str(tuning)
     confirmed = model.seen[-1]
     text = load_recipe(tuning.recipe).format(text=f"item{mentioned(confirmed)[1]} thing")
     assert text == confirmed
@@ -203,7 +203,7 @@ def test_a_winner_gains_nothing_by_failing_on_hard_items(rows, colour_of):
     tuning = tune(rows, ScriptedLLM(respond=respond), budget=600, formats="err")
 
     assert tuning.gain.difference < 0
-    assert "count as unparsed: refused" in str(tuning)
+    assert "count as wrong. The first: ValueError: refused" in str(tuning)
 
 
 def test_an_item_that_always_fails_does_not_stop_the_search(rows, colour_of):

@@ -71,14 +71,23 @@ def is_version_1_model(model_id: bytes, stored: Settings, key: ModelKey) -> bool
         name: stored[name] if name in stored and _INCIDENTAL.fullmatch(name) else live.get(name)
         for name in stored.keys() | required
     }
-    return "fallbacks" not in key.settings and digest(rebuilt) == model_id
+    return bool(live) and "fallbacks" not in key.settings and digest(rebuilt) == model_id
 
 
 def _version_1_settings(key: ModelKey, stored: Settings) -> Settings:
     if stored["class"] == "Outline":  # A local model by name, whose settings were explicit already.
         return {name: value for name, value in key.settings.items() if name != "provider"}
     backend = backend_for(key.model)
+    is_openai = key.settings.get("provider") == "openai"
+    if type(backend.model).__name__ != stored["class"] and not is_openai:
+        return {}
     settings = _version_1_fields(backend.model)
+    if stored["class"] == "LocalModel":
+        if backend.model.weights.checkpoint:  # It is given by name now, and must not be loaded.
+            return {}
+        # The pipeline's digest covers the weights, of which "weights" was a sample.
+        settings["pipeline"] = _version_1_pipeline_digest(backend.model.pipeline)
+        settings["weights"] = stored.get("weights")
     if base_url := key.settings.get("openai_api_base"):
         settings["openai_api_base"] = base_url
     return settings | {name: key.settings[name] for name in backend.options.keys() & key.settings}

@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored opens whole, gives the same prompts and scores, and resumes for free."""
+"""What release 0.1.0 stored opens whole, with the same prompts and scores, and resumes for free."""
 
 import json
 import multiprocessing
@@ -101,7 +101,7 @@ def test_another_model_gets_none_of_its_replies(changed, old_server):
     )
     compare(WRITER["TICKETS"][:4], model, prompt=WRITER["OWN"], out="run-folders/own-prompt")
 
-    assert len(old_server.requests) == 8
+    assert len(calls("own-prompt")) == 8 + 8
 
 
 @pytest.mark.parametrize("path", EXPECTED["prompts"])

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from ensprompt_chains import few_shot_chain, load_model, load_recipe
+from ensprompt_chains import load_chain, load_model
 from evaluators import tune
 
 tickets = files("evaluators.tasks") / "demo_tickets.csv"  # Or the path of your own file.
@@ -12,5 +12,5 @@ model = load_model("huggingface:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens
 tuning = tune(tickets, model, budget=60, k=[2, 4], out="runs/tuned")
 print(tuning, end="\n\n")
 
-chain = few_shot_chain(load_recipe(tuning.recipe), model, **tuning.chosen.reading)
+chain = load_chain(tuning.recipe, model)
 print("The chain answers:", chain.invoke("I was charged twice this month."))

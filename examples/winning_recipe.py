@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ensprompt_chains import few_shot_chain, load_model, load_recipe
+from ensprompt_chains import load_chain, load_model
 from evaluators import compare
 
 model = load_model("huggingface:HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -12,8 +12,5 @@ print(findings, end="\n\n")
 
 table = findings.tables[0]
 for when, variant in [("Before", table.results[0]), ("After", table.winner)]:
-    prompt = load_recipe(Path("runs/tickets", variant.recipe))  # All that the app needs.
-    answer = few_shot_chain(prompt, model, **variant.reading).invoke(
-        "I was charged twice this month."
-    )
-    print(f"{when}: {variant.variant} answers {answer!r}")
+    chain = load_chain(Path("runs/tickets", variant.recipe), model)  # All that the app needs.
+    print(f"{when}: {variant.variant} answers {chain.invoke('I was charged twice this month.')!r}")

@@ -2,13 +2,8 @@
 
 import typer
 
-from evaluators.cli.attention import attention
-from evaluators.cli.compare import compare
-from evaluators.cli.index import index
-from evaluators.cli.prompt import prompt
-from evaluators.cli.report import report
-from evaluators.cli.run import run
-from evaluators.cli.tune import tune
+from evaluators.cli.run_commands import compare, report, run, tune
+from evaluators.cli.tool_commands import attention, index, prompt
 
 app = typer.Typer(
     help="Find out whether a few-shot format helps on your model and data.",

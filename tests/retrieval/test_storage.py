@@ -10,7 +10,7 @@ import typer
 from typer.testing import CliRunner
 
 from ensprompt_chains import BM25ExampleSelector, InputError
-from evaluators.cli.index import index
+from evaluators.cli.tool_commands import index
 
 EXAMPLES = [{"q": "red apples", "a": 1}, {"q": "green pears", "a": 2}, {"q": "plums", "a": 3}]
 

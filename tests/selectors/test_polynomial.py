@@ -217,7 +217,7 @@ def test_a_new_process_reuses_the_parses_that_the_command_saved(need_parser, tmp
     (tmp_path / "pool.tsv").write_text(
         "q\tid\n" + "".join(f"{t}\t{n}\n" for n, t in enumerate(texts))
     )
-    script = "import typer; from evaluators.cli.index import index; typer.run(index)"
+    script = "import typer; from evaluators.cli.tool_commands import index; typer.run(index)"
     command = ["-c", script, "pool.tsv", "out", "--parse", "en"]
     subprocess.run([sys.executable, *command], cwd=tmp_path, check=True)
 

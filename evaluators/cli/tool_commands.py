@@ -1,5 +1,6 @@
-"""`ensprompt index`."""
+"""The commands that need no run folder: `prompt`, `attention` and `index`."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,9 +8,66 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import evaluators
 from ensprompt_chains.errors import InputError
+from evaluators.cli.options import ExampleCount, Json, TaskArguments, grouped
+
+Selector = Annotated[str | None, Option(help="The selector; by default the task's first.")]
 
 _MAX_WORDS_IN_A_NAME = 4
+
+
+@grouped
+def prompt(
+    task: TaskArguments,
+    format: Annotated[str, Option(help="The format.")] = "err",
+    selector: Selector = None,
+    k: ExampleCount = 4,
+    item: Annotated[int, Option(min=0, help="Which test item, counted from 0.")] = 0,
+    text: Annotated[
+        list[str] | None, Option(help="Your own input instead; one per input column.")
+    ] = None,
+) -> None:
+    """Print the exact prompt for one input. No model is called."""
+    from ensprompt_chains import hold_out
+
+    loaded = evaluators.load_task(**task.options())
+    template = loaded.prompt(format, selector, k=k, seed=task.seed)
+    if item >= len(loaded.items):
+        raise InputError(f"There is no item {item}. Choose from 0 to {len(loaded.items) - 1}.")
+    inputs = loaded.items[item].inputs
+    if not text:
+        with hold_out(loaded.input_keys):
+            print(template.format(**inputs))
+    elif len(text) == len(inputs):
+        print(template.format(**dict(zip(inputs, text, strict=True))))
+    else:
+        raise InputError(f"Give --text once for each of {list(inputs)}, in that order.")
+
+
+@grouped
+def attention(
+    task: TaskArguments,
+    model: Annotated[str, Option(help="huggingface:NAME_OR_FOLDER.")],
+    formats: Annotated[
+        str, Option(help="Two-noun formats, separated by commas.")
+    ] = "word-syntax,err",
+    selector: Selector = None,
+    k: ExampleCount = 4,
+    plot: Annotated[Path, Option(help="Where to save the per-layer plot.")] = Path("attention.png"),
+    as_json: Json = False,
+) -> None:
+    """Measure how much a local model attends to the nouns in the headings."""
+    if plot.suffix not in (".png", ".svg", ".pdf"):
+        raise InputError(
+            f"Cannot save a plot as {plot.name}. End its name with .png, .svg or .pdf."
+        )
+    names = [name.strip() for name in formats.split(",")]
+    result = evaluators.analyze_attention(
+        model=model, formats=names, selector=selector, k=k, **task.options()
+    )
+    print(json.dumps(result.table, indent=2) if as_json else f"{result}\nPlot: {plot}")
+    result.plot(plot)
 
 
 def index(

@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable, RunnableSequence
 from ensprompt_chains.answers import AnswerKind, extract_answer
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.models.registry import backend_for, load_model, split_at_model
-from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.ensemble import EnsembleTemplate, with_labels
 from ensprompt_chains.prompts.stops import answer_cue, stop_strings
 
 
@@ -46,6 +46,7 @@ def few_shot_chain(
     # Stops only save work; the parser cuts in any case.
     if options := backend.call_options(parser.stop, continues_text=continues_text):
         model = model.bind(**options)
+    prompt = with_labels(prompt, choices or ())
     room = backend.max_prompt_tokens
     if room and isinstance(prompt, EnsembleTemplate) and not prompt.max_prompt_tokens:
         prompt = prompt.replace(max_prompt_tokens=room, count_tokens=backend.count_tokens)

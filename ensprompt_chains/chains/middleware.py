@@ -6,16 +6,13 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.messages import HumanMessage
-from langchain_core.prompts import (
-    ChatPromptTemplate,
-    FewShotChatMessagePromptTemplate,
-    FewShotPromptTemplate,
-)
+from langchain_core.prompts import ChatPromptTemplate
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.stock import FewShot
 from ensprompt_chains.selectors.adapters import ListedExamples, adapt
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import QueryFields
@@ -30,11 +27,7 @@ class FewShotMiddleware(AgentMiddleware):
 
     def __init__(
         self,
-        source: FewShotPromptTemplate
-        | FewShotChatMessagePromptTemplate
-        | BaseExampleSelector
-        | list[Example]
-        | None = None,
+        source: FewShot | BaseExampleSelector | list[Example] | None = None,
         **options: Any,
     ) -> None:
         if isinstance(source, EnsembleTemplate) and "format" not in options:
@@ -44,7 +37,7 @@ class FewShotMiddleware(AgentMiddleware):
                 "qualifier": source.qualifier,
             }
             options = own | options
-        if isinstance(source, FewShotPromptTemplate | FewShotChatMessagePromptTemplate):
+        if isinstance(source, FewShot):
             prompt = EnsembleChatPromptTemplate.from_prompt(source, **options)
         else:
             if source is not None:

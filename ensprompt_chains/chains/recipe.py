@@ -8,7 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from langchain_core.prompts import BasePromptTemplate, FewShotPromptTemplate
+from langchain_core.messages import (
+    BaseMessage,
+    convert_to_messages,
+    messages_from_dict,
+    messages_to_dict,
+)
+from langchain_core.prompts import BasePromptTemplate
 from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
 from ensprompt_chains.answers import AnswerKind
@@ -18,10 +24,9 @@ from ensprompt_chains.files import read_examples
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.registry import backend_for, load_model
 from ensprompt_chains.paths import write_atomically
-from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
+from ensprompt_chains.prompts import convert
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.prompts.layout import Layout
-from ensprompt_chains.prompts.string import EnsemblePromptTemplate
 from ensprompt_chains.retrieval.pool import pack, unpack
 from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.named import Selection
@@ -31,6 +36,7 @@ Prompt = BasePromptTemplate[Any]
 _VERSION = 2
 _POOL_SUFFIX = ".pool.jsonl"
 _PACKED = "$packed"
+_MESSAGES = "$messages"
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid"):
@@ -94,6 +100,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     def build(self, selector: ExampleSelector | None, *, prompt: Prompt | None = None) -> Prompt:
         """The template. `selector` is what `selection` built."""
         options: dict[str, Any] = {"format": self.format, "seed": self.seed}
+        if self.labels:
+            options["labels"] = self.labels
         if self.best_last:
             options["best_last"] = True
         if selector is not None:
@@ -105,10 +113,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
                 "This recipe changes a prompt that has its own selector or other code. "
                 "Pass that prompt too, as prompt=your_prompt."
             )
-        if isinstance(prompt, FewShotPromptTemplate):
-            return EnsemblePromptTemplate.from_prompt(prompt, **options)
-        chat: Prompt = EnsembleChatPromptTemplate.from_prompt(prompt, **options)  # type: ignore[call-overload]
-        return chat
+        return convert(prompt, **options)
 
     def chain(self, template: Prompt, model: Model) -> Model:
         """The chain around the template that `build` gave."""
@@ -166,6 +171,9 @@ def read_pool(path: Path, columns: tuple[str, ...]) -> Iterator[Example]:
 
 def _to_json(value: object) -> object:
     """The value if JSON keeps it; else packed, as a tuple is; else as a prompt shows it."""
+    if isinstance(value, list) and any(isinstance(one, BaseMessage) for one in value):
+        messages = [one.model_copy(update={"id": None}) for one in convert_to_messages(value)]
+        return {_MESSAGES: messages_to_dict(messages)}
     with suppress(TypeError, ValueError):
         if type(value) is str or repr(json.loads(json.dumps(value))) == repr(value):
             return value
@@ -175,4 +183,6 @@ def _to_json(value: object) -> object:
 
 
 def _from_json(fields: dict[str, Any]) -> Any:
+    if _MESSAGES in fields:
+        return messages_from_dict(fields[_MESSAGES])
     return unpack([b64decode(fields[_PACKED])], 1)[0] if _PACKED in fields else fields

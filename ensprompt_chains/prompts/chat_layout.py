@@ -44,7 +44,11 @@ class ChatLayout(BaseModel, frozen=True, extra="forbid"):
         if len(found) != 1:
             return None
         example = parts[found[0]].example_prompt
-        partials = {name: one for name, one in prompt.partial_variables.items() if one != []}
+        partials = {
+            name: one
+            for name, one in prompt.partial_variables.items()
+            if one != [] or name not in prompt.optional_variables
+        }
         if type(example) is not ChatPromptTemplate or example.partial_variables:
             return None
         sections = (parts[: found[0]], example.messages, parts[found[0] + 1 :])

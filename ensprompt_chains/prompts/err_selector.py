@@ -7,6 +7,7 @@ from typing import Any, Self
 from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.prompts.formats import Grouping
+from ensprompt_chains.prompts.nouns import label_fields
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.random import RandomExampleSelector
@@ -26,9 +27,10 @@ class ERRExampleSelector(ExampleSelector):
         seed: int = 0,
         groups: int | None = None,
         format: str = "err",
+        labels: Sequence[str] = (),
     ) -> None:
         self.selector = adapt(selector)
-        self.grouping = Grouping.of(format, groups=groups, seed=seed)
+        self.grouping = Grouping.of(format, groups=groups, seed=seed, labels=labels)
 
     @classmethod
     def from_examples(
@@ -66,9 +68,12 @@ class ERRExampleSelector(ExampleSelector):
     def _headed(self, examples: list[Example], inputs: Mapping[str, Any]) -> list[Example]:
         # One fixed set of examples has no query, but its nouns still change with the input.
         text = self.selector.query_text(inputs) or self.query_text(inputs)
+        keys = {key for example in examples for key in example}
+        fields = label_fields(keys, self.input_keys or (), examples, inputs)
+        taken = self.grouping.taken_nouns(self.selector, examples, fields)
         return [
             {**example, "heading": f"{group.heading}\n" if group.heading and not i else ""}
-            for group in self.grouping.arrange(examples, text)
+            for group in self.grouping.arrange(examples, text, taken)
             for i, example in enumerate(group.examples)
         ]
 

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.resources import files
 from typing import Literal, NamedTuple, Self
 
 from ensprompt_chains.errors import InputError, look_up
-from ensprompt_chains.seeding import draw
+from ensprompt_chains.prompts.nouns import (
+    Fields,
+    Nouns,
+    nouns_among,
+    nouns_in_examples,
+    nouns_in_fields,
+    random_nouns,
+)
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.concatenated import GroupedExamples
 
@@ -56,6 +61,7 @@ class Grouping:
     count: int | None
     seed: int
     best_last: bool
+    labels: tuple[str, ...]
 
     @classmethod
     def of(
@@ -67,6 +73,7 @@ class Grouping:
         groups: int | None = None,
         seed: int = 0,
         best_last: bool = False,
+        labels: Sequence[str] = (),
     ) -> Self:
         chosen = look_up("format", name, FORMATS)
         if nouns and (not chosen.nouns or (chosen.headings == "one" and len(nouns) > 1)):
@@ -86,7 +93,9 @@ class Grouping:
                     "Pass `nouns`, or use the format 'err'."
                 )
             groups = len(chosen.nouns)
-        return cls(chosen, groups, seed, best_last)
+        return cls(
+            chosen, groups, seed, best_last, (labels,) if isinstance(labels, str) else tuple(labels)
+        )
 
     @property
     def heading_start(self) -> str:
@@ -95,7 +104,17 @@ class Grouping:
         before = "" if chosen.headings == "none" else chosen.heading.partition("{noun}")[0]
         return before.replace("{qualifier} ", chosen.qualifier and f"{chosen.qualifier} ")
 
-    def arrange(self, examples: list[Example], text: str) -> list[Group]:
+    def taken_nouns(self, source: object, selected: list[Example], fields: Fields) -> Nouns:
+        """The nouns that are labels: given ones, or values of these fields in any example."""
+        if not isinstance(self.format.nouns, str):
+            return frozenset()
+        return (
+            nouns_among(self.labels)
+            | nouns_in_examples(source, fields)
+            | nouns_in_fields(selected, fields)  # Not every selector can list its examples.
+        )
+
+    def arrange(self, examples: list[Example], text: str, taken: Nouns) -> list[Group]:
         """The groups for one input's text. None is empty, so no heading stands alone."""
         parts = self._split(examples)
         if self.best_last:
@@ -108,7 +127,8 @@ class Grouping:
             return [Group(part) for part in parts if part]
         nouns: Sequence[str] = chosen.nouns or [""]
         if isinstance(nouns, str):
-            nouns = _random_nouns(len(parts), seed=self.seed, text=text * (nouns == "per-input"))
+            text = text if nouns == "per-input" else ""
+            nouns = random_nouns(len(parts), seed=self.seed, text=text, taken=taken)
         before, after = self.heading_start, chosen.heading.partition("{noun}")[2]
         return [
             Group(part, before + noun + after, noun, len(before))
@@ -135,17 +155,3 @@ def strongest(examples: list[Example], count: int) -> list[Example]:
     ranks = sorted((rank, i) for i, group in enumerate(groups) for rank in range(len(group)))
     kept = [i for _, i in ranks[:count]]
     return GroupedExamples([group[: kept.count(i)] for i, group in enumerate(groups)])
-
-
-@cache
-def _vetted_nouns() -> list[str]:
-    # A frozen subset of wonderwords (see NOTICE). Any edit to it changes every seed's nouns.
-    return files(__package__).joinpath("nouns.txt").read_text(encoding="ascii").split()
-
-
-def _random_nouns(count: int, *, seed: int, text: str) -> list[str]:
-    """Distinct nouns that depend on the seed and the text alone."""
-    nouns = _vetted_nouns()
-    if count > len(nouns):
-        raise InputError(f"{count} groups need more than our {len(nouns)} nouns. Use fewer groups.")
-    return [nouns[i] for i in draw(count, len(nouns), seed=seed, text=f"nouns\0{text}")]

@@ -23,6 +23,7 @@ class Layout(BaseModel, frozen=True, extra="forbid"):
     example_separator: str = "\n\n"
     prefix_separator: str | None = None
     reply_end: str | None = None
+    #: The template's `stock_rules`, under which a stock prompt's escaped braces are unescaped.
     doubled_braces: bool = False
     template_format: Literal["f-string", "jinja2"] = "f-string"
     partial_variables: dict[str, str] = {}
@@ -37,6 +38,8 @@ class Layout(BaseModel, frozen=True, extra="forbid"):
             or any(
                 getattr(prompt, name, None) for name in ("groups", "best_last", "max_prompt_tokens")
             )
+            or not (isinstance(prompt.prefix, str) and isinstance(prompt.suffix, str))
+            or prompt.template_format not in ("f-string", "jinja2")
             or type(prompt.example_prompt) is not PromptTemplate
             or prompt.example_prompt.partial_variables
             or prompt.example_prompt.template_format != prompt.template_format
@@ -44,12 +47,13 @@ class Layout(BaseModel, frozen=True, extra="forbid"):
         ):
             return None
         shared = {name: getattr(prompt, name) for name in cls.model_fields if hasattr(prompt, name)}
-        shared.setdefault("doubled_braces", True)
+        shared["doubled_braces"] = getattr(prompt, "stock_rules", True)
         return cls(example=prompt.example_prompt.template, **shared)
 
     def template(self, *, format: str, **options: Any) -> EnsemblePromptTemplate:
         """This layout as a template in a format."""
         fields = self.model_dump(exclude={"example", "headed_prefix"})
+        fields["stock_rules"] = fields.pop("doubled_braces")
         if self.headed_prefix and look_up("format", format, FORMATS).headings != "none":
             fields["prefix"] = self.headed_prefix
         example = PromptTemplate.from_template(self.example, template_format=self.template_format)

@@ -1,18 +1,13 @@
 """The one renderer: groups of examples in, ordered and labelled segments out."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from langchain_core.messages import BaseMessage
-from langchain_core.prompts import StringPromptTemplate
 
 from ensprompt_chains.prompts.formats import Group
 from ensprompt_chains.selectors.base import Example
-from ensprompt_chains.selectors.fields import field_of
-
-_DOUBLED_JSON = re.compile(r"""\{\{\s*["'][^"'\n]*["']\s*:""")
 
 
 @dataclass(slots=True)
@@ -63,20 +58,6 @@ class Rendering(NamedTuple):
         return [group.noun for group in self.groups if group.noun]
 
 
-def format_example(
-    prompt: Any, example: Example, position: int, *, doubled_braces: bool = False
-) -> str | Sequence[BaseMessage]:
-    """An example as text or as messages, depending on the kind of example prompt."""
-    values = {key: field_of(example, key, position) for key in prompt.input_variables}
-    if not isinstance(prompt, StringPromptTemplate):
-        return list(prompt.format_messages(**values))
-    text = prompt.format(**values)
-    # A stock template formats examples twice, so its users must double the braces of JSON.
-    if doubled_braces and _DOUBLED_JSON.search(text):
-        return text.replace("{{", "{").replace("}}", "}")
-    return text
-
-
 def render(
     groups: list[Group],
     formatter: Callable[[Example, int], str | Sequence[BaseMessage]],
@@ -86,7 +67,7 @@ def render(
     query: str | None,
     separators: Separators,
 ) -> Rendering:
-    """Lay a prompt out. Formatted text is only ever joined, never formatted again."""
+    """Lay a prompt out. This only joins text, and never formats it."""
     segments = []
     if instruction is not None:
         segments.append(Segment("instruction", instruction, separators.instruction))
@@ -96,10 +77,9 @@ def render(
             segments.append(Segment("heading", group.heading, separators.heading, number))
         for example in group.examples:
             formatted = formatter(example, position)
-            if not isinstance(formatted, str):
-                segments.append(Segment("example", "", separators.example, number, formatted))
-            elif formatted:
-                segments.append(Segment("example", formatted, separators.example, number))
+            text, messages = (formatted, ()) if isinstance(formatted, str) else ("", formatted)
+            if formatted:
+                segments.append(Segment("example", text, separators.example, number, messages))
             position += 1
     if lead_in:
         segments.append(Segment("lead_in", lead_in, separators.heading))

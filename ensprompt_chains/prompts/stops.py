@@ -1,13 +1,15 @@
 """A prompt's stop strings and answer cue: where a model's reply to it ends and begins."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from langchain_core.prompts import BaseChatPromptTemplate, PromptTemplate
+from langchain_core.prompts import BaseChatPromptTemplate, BasePromptTemplate, PromptTemplate
 
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.err_selector import ERRExampleSelector
-from ensprompt_chains.prompts.stock import FewShot, format_template, source_of
+from ensprompt_chains.prompts.second_pass import SecondPass
+from ensprompt_chains.prompts.stock import few_shot_parts, format_template, source_of
 
 _MARK = "\0"
 _SAMPLE_SIZE = 200
@@ -19,9 +21,46 @@ def stop_strings(prompt: Any, *, continues_text: bool) -> list[str]:
     A model that continues text also ends its answer as the examples end theirs. A chat model
     writes paragraphs of its own, so a blank line means nothing there.
     """
-    if not _has_text_examples(prompt):
-        return ["\nHuman:"] if continues_text and isinstance(prompt, BaseChatPromptTemplate) else []
-    separator, start, answers = prompt.example_separator, _example_start(prompt), _answers(prompt)
+    part = _text_part(prompt)
+    stops = [] if part is None else _example_stops(part, prompt.input_variables, continues_text)
+    if continues_text and part is not prompt and isinstance(prompt, BaseChatPromptTemplate):
+        stops.append("\nHuman:")
+    return stops
+
+
+def answer_cue(prompt: Any) -> str:
+    """The label that the prompt ends with, such as `A:`, which chat models tend to repeat."""
+    part = _text_part(prompt)
+    if part is None:
+        return ""
+    names = [*prompt.input_variables, *prompt.partial_variables, *part.partial_variables]
+    marks = dict.fromkeys([*names, *part.input_variables], _MARK)
+    for ending in (_last_template(prompt), part.suffix):
+        text = _with_marks(partial(format_template, ending, part.template_format, marks), {})
+        cue = text.rpartition(_MARK)[2].strip().rpartition("\n")[2]
+        if cue.endswith(":"):
+            return cue
+    return ""
+
+
+def _text_part(prompt: Any) -> Any:
+    """A prompt's last few-shot template that shows its examples as text, or None."""
+    parts = few_shot_parts(prompt) if isinstance(prompt, BasePromptTemplate) else []
+    texts = [part for part in parts if isinstance(part.example_prompt, PromptTemplate)]
+    return texts[-1] if texts else None
+
+
+def _last_template(part: Any) -> PromptTemplate | str:
+    """The plain template that a chat prompt ends with, if it does."""
+    if isinstance(part, list):
+        return _last_template(part[-1]) if part else ""
+    inner = getattr(part, "messages", None) or getattr(part, "prompt", None)
+    return _last_template(inner) if inner else part if isinstance(part, PromptTemplate) else ""
+
+
+def _example_stops(prompt: Any, inputs: list[str], continues_text: bool) -> list[str]:
+    separator, start = _as_shown(prompt, prompt.example_separator), _example_start(prompt)
+    answers = _answers(prompt, inputs)
     reply_end = getattr(prompt, "reply_end", None)
     stops = []
     if start:
@@ -35,34 +74,27 @@ def stop_strings(prompt: Any, *, continues_text: bool) -> list[str]:
     return [stop for stop in dict.fromkeys([*stops, reply_end]) if stop]
 
 
-def answer_cue(prompt: Any) -> str:
-    """The label that the prompt ends with, such as `A:`, which chat models tend to repeat."""
-    if not _has_text_examples(prompt):
-        return ""
-    marks = dict.fromkeys([*prompt.input_variables, *prompt.partial_variables], _MARK)
-    suffix = _with_marks(lambda: format_template(prompt.suffix, prompt.template_format, marks), {})
-    cue = suffix.rpartition(_MARK)[2].strip().rpartition("\n")[2]
-    return cue if cue.endswith(":") else ""
-
-
-def _has_text_examples(prompt: object) -> bool:
-    return isinstance(prompt, FewShot) and isinstance(prompt.example_prompt, PromptTemplate)
+def _as_shown(prompt: Any, text: str) -> str:
+    """An example or a separator, without the escapes that a stock template removes."""
+    if getattr(prompt, "stock_rules", True):
+        return SecondPass(getattr(prompt, "template_format", "f-string"), {}).unescape(text)
+    return text
 
 
 def _example_start(prompt: Any) -> str:
     """The fixed text that every example starts with, up to its first colon or line break."""
     marks = dict.fromkeys(prompt.example_prompt.input_variables, _MARK) | {"heading": ""}
-    fixed = _with_marks(prompt.example_prompt.format, marks).partition(_MARK)[0]
+    fixed = _as_shown(prompt, _with_marks(prompt.example_prompt.format, marks)).partition(_MARK)[0]
     return "".join(fixed.lstrip().partition("\n")[0].partition(":")[:2])
 
 
-def _answers(prompt: Any) -> list[str]:
+def _answers(prompt: Any, inputs: list[str]) -> list[str]:
     """Some examples' text from their answer onwards."""
-    fields = set(prompt.example_prompt.input_variables) - {"heading", *prompt.input_variables}
+    fields = set(prompt.example_prompt.input_variables) - {"heading", *inputs}
     answers = []
     for example in source_of(prompt).sample(_SAMPLE_SIZE):
         marked = {k: _MARK + v for k, v in example.items() if k in fields and isinstance(v, str)}
-        text = _with_marks(prompt.example_prompt.format, example | marked)
+        text = _as_shown(prompt, _with_marks(prompt.example_prompt.format, example | marked))
         answers.append(text.partition(_MARK)[2].strip())
     return answers
 

@@ -78,6 +78,8 @@ def columns_for_prompt(table: RowSource, fields: PromptFields, options: TaskOpti
             c for c in options.inputs if c.casefold() not in {k.casefold() for k in inputs}
         )
         inputs = {key: key if key.casefold() in present else next(others) for key in inputs}
+    every = {name.casefold() for name in table.columns()}
+    inputs |= {key: key for key in fields.optional if key.casefold() in every}
     outputs = {name: name for name in fields.shown if name not in fields.inputs.values()}
     return Columns(
         inputs, outputs | {fields.answer: options.target or fields.answer}, fields.answer

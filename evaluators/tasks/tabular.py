@@ -57,6 +57,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     kind, labels = _settle_answers(test + pool, own_examples, columns, options)
     if own:
         for row in test + pool:
+            row.update({field: [] for field in own.messages if row.get(field) == ""})
             row.update({field: row[variable] for variable, field in own.inputs.items()})
     notes = [_how_it_is_read(columns, kind, labels)]
     if table.split:
@@ -71,6 +72,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         if own
         else default_layout(columns, kind, labels, options)
     )
+    query_keys = [key for key in columns.inputs if not own or key not in own.messages]
     items = [_item(row, columns, kind) for row in test]
     longest = max(len(row[columns.answer]) for row in test)
     return Task(
@@ -79,7 +81,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         pool=Pool({key: row[key] for key in row if key != _GIVEN} for row in pool),
         recipe=Recipe(
             layout=layout,
-            selection=Selection(input_keys=tuple(columns.inputs), language="en"),
+            selection=Selection(input_keys=tuple(query_keys or columns.inputs), language="en"),
             cot=options.cot,
             kind=kind,
             labels=labels if kind == "label" else None,

@@ -1,6 +1,6 @@
 """Accuracy and unparsed shares of extract_answer on published replies, and how its time grows.
 
-Usage: python benchmarks/extraction.py COMPLETIONS_FOLDER [--show COLUMN] [--scaling]
+Usage: python benchmarks/extraction.py COMPLETIONS_FOLDER [--show COLUMN] [--cut] [--scaling]
 
 The folder holds JSON Lines files whose rows have `answer_type`, `completion` and `gold`, and
 may have `choices`, `publisher_answer` and `publisher_correct`.
@@ -8,6 +8,7 @@ may have `choices`, `publisher_answer` and `publisher_correct`.
 
 import argparse
 import json
+import random
 import re
 import time
 from collections import Counter
@@ -15,11 +16,26 @@ from pathlib import Path
 from typing import Any
 
 from ensprompt_chains import AnswerKind, extract_answer
+from ensprompt_chains.answers.finish_reasons import CutOffText
 
 COLUMNS = ("replies", "right", "unparsed", "publisher read", "missed", "different")
 ANNOUNCES = re.compile(r"answer is|\\boxed|^A:", re.M)
-KINDS: tuple[AnswerKind, ...] = ("choice", "number", "yes_no", "date", "label", "text")
-REPEATED = ("1", " ", "\n", "answer is ", "\\boxed{", "not valid ", "(a) ", "1,000 ", "**", "<<")
+KINDS: tuple[AnswerKind, ...] = ("choice", "number", "yes_no", "date", "label", "text", "code")
+REPEATED = (
+    "1",
+    " ",
+    "\n",
+    "answer is ",
+    "\\boxed{",
+    "not valid ",
+    "(a) ",
+    "1,000 ",
+    "**",
+    "<<",
+    "`",
+    "7/10 ",
+    "valid, ",
+)
 
 
 def judge(row: dict[str, Any]) -> dict[str, bool]:
@@ -73,6 +89,25 @@ def print_table(paths: list[Path], show: str | None) -> None:
         print(f"Unparsed among {group}: {total[part]} of {total[whole]}, {share:.2%}")
 
 
+def print_cut_replies(paths: list[Path]) -> None:
+    """Cuts each reply at a random place, and counts the answers that the whole one lacks."""
+    places, counts = random.Random(0), Counter[str]()
+    for line in (line for path in paths for line in path.read_bytes().splitlines()):
+        row = json.loads(line)
+        text = row["completion"]
+        cut = text[: places.randrange(len(text) or 1)]
+        whole, unaware, aware = (
+            extract_answer(one, row["answer_type"], row.get("choices"))
+            for one in (text, cut, CutOffText(cut))
+        )
+        counts["read as if finished, another answer"] += unaware not in (None, whole)
+        counts["read as cut off, another answer"] += aware not in (None, whole)
+        counts["read as cut off, the same answer"] += aware is not None and aware == whole
+    print("\nReplies cut at a random place")
+    for outcome, count in counts.items():
+        print(f"{outcome}: {count}")
+
+
 def slowest_kind(reply: str) -> float:
     seconds = []
     for kind in KINDS:
@@ -93,12 +128,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--show", choices=["unparsed", "missed", "different"], help="print rows")
+    parser.add_argument("--cut", action="store_true", help="also read replies that are cut short")
     parser.add_argument("--scaling", action="store_true", help="also time long, repetitive replies")
     arguments = parser.parse_args()
     paths = sorted(arguments.folder.glob("*.jsonl"))
     if not paths:
         parser.error(f"{arguments.folder} holds no .jsonl files")
     print_table(paths, arguments.show)
+    if arguments.cut:
+        print_cut_replies(paths)
     if arguments.scaling:
         print_scaling()
 

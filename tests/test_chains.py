@@ -91,7 +91,7 @@ def test_examples_that_open_with_the_input_end_at_their_separator():
 
 
 pieces = st.sampled_from(
-    ["Rome", " ", "\n", "Country:", "\nCou", "Capital:", "Cap", "**", "<thi", "##"]
+    ["Rome", " ", "\n", "Country:", "\nCou", "Capital:", "Cap", "**", "<thi", "##", "`", "```"]
 )
 
 

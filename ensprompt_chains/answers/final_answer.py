@@ -2,13 +2,27 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from .mentions import Finder, Mention
 from .sentences import Sentence, split_sentences, strip_markup
 
 _ALTERNATIVE = re.compile(r"""["']?(?:,? (?:or|and) | ?/ ?)["'$]?""")
+_SEPARATOR = r"""["']?(?: ?[,;|&+/] ?| )(?:(?:or|and) )?["']?"""
+# Between two labels of a list. Other items, which are not labels, may lie between them.
+_LIST_GAP = re.compile(rf"""(?:["']?, ?["']?(?!not )\w+(?: \w+)?(?=["']?,)){{0,3}}{_SEPARATOR}""")
+_LIST_END = re.compile(r"""["')\]]*+ ?(?:[,;.}(]|$|because|since)""")
+_BULLET = re.compile(r"\W*+(?:\d+[.)] )?")
+# After an answer, this shows that no operator, digit or alternative was still to come.
+_ANSWER_END = re.compile(
+    r"""[%"')]*+(?:[ ](?!(?:or|and|x|times|plus|minus)\b)[^\W\d]++){0,3}?[%"')]*+
+        (?:[}<!。]|\.?[ ]*\n|\.[ ]|[,;]?[ ](?:because|since|as)\b
+          |(?:[,;:][ ]|[ ]?[-–—(][ ]?)(?!or\b|and\b)"?[^\W\d]++[ '"])""",
+    re.X,
+)
+_ENDS_SENTENCE = re.compile(r"(?:\n|\*\*|\. ) *+\Z")
+_GOES_ON = re.compile(r" (?!because|since)\w")
 _LEAD_IN = re.compile(r"\W*+(?:(?:an?|the) )?(?:\w++\W*+)?", re.I)
 _NO_WORDS = re.compile(r"\W*+")
 _PAUSE = re.compile(r"(?<=\))|(?: \w+)?\W*+$|[\"'*]?(?:[,.:;!)]| ?[-–—(] ?| because| since)")
@@ -44,17 +58,22 @@ class Claim(NamedTuple):
     negated: set[str]
 
     @classmethod
-    def of(cls, sentence: Sentence, find: Finder) -> "Claim":
-        """Read a sentence. A question asserts nothing, and nor does "yes or no"."""
+    def of(cls, sentence: Sentence, find: Finder, *, closed: bool) -> "Claim":
+        """Read a sentence. A question asserts nothing, and nor does a list: "yes or no"."""
         if sentence.text.endswith("?") and not sentence.announced:
             return cls(sentence, [], set())
         mentions = list(find(sentence.text))
         asserted = [mention for mention in mentions if not mention.negated]
         undecided: set[Mention] = set()
         for later, earlier in pairwise(reversed(asserted)):
+            if earlier.value == later.value and later not in undecided:
+                continue
             gap = sentence.text[earlier.end : later.start]
-            listed = _ALTERNATIVE.fullmatch(gap) or (gap == ", " and later in undecided)
-            if listed and earlier.value != later.value:
+            continues = later in undecided
+            # Working puts numbers side by side, so theirs is a list only where it is announced.
+            ends = (closed or sentence.announced) and _LIST_END.match(sentence.text, later.end)
+            is_gap = _LIST_GAP.fullmatch(gap) if closed else gap in (", ", "; ")
+            if _ALTERNATIVE.fullmatch(gap) or (is_gap and (continues or ends)):
                 undecided |= {earlier, later}
         return cls(
             sentence,
@@ -70,12 +89,28 @@ class Claim(NamedTuple):
         opens = _NO_WORDS.fullmatch(text, 0, first.start) and _PAUSE.match(text, first.end)
         return first if opens else None
 
-    def announced_answer(self) -> str | None:
+    def announced_answer(self) -> Mention | None:
         """The answer right after an announcement, give or take a word such as "about"."""
         if not (self.sentence.announced and self.asserted):
             return None
         first = self.asserted[0]
-        return first.value if _LEAD_IN.fullmatch(self.sentence.text, 0, first.start) else None
+        return first if _LEAD_IN.fullmatch(self.sentence.text, 0, first.start) else None
+
+    def bare_answer(self) -> str | None:
+        """The answer of a line that holds nothing else, as an item of a list does."""
+        if len(self.asserted) != 1:
+            return None
+        text, (only,) = self.sentence.text, self.asserted
+        is_bare = _BULLET.fullmatch(text, 0, only.start) and not text[only.end :].strip(",;\"'")
+        return only.value if is_bare else None
+
+    def is_complete(self, answer: Mention, *, closed: bool) -> bool:
+        """Whether a cut-off reply got to the end of this answer."""
+        after = self.sentence.text[answer.end :] + self.sentence.ending
+        if not after.strip(" .\"')"):
+            # After a number, a full stop may be a decimal point.
+            return not answer.may_continue or after not in (("",) if closed else ("", "."))
+        return bool(_ANSWER_END.match(after) or (closed and "\n" in after))
 
     def abstains(self) -> bool:
         """Whether the sentence says that there is no answer to give."""
@@ -94,14 +129,26 @@ class Claim(NamedTuple):
         return bool(words.search(self.sentence.text, max(0, mention.start - 40), mention.start))
 
 
-def final_answer(reply: str, find: Finder, *, closed: bool) -> str | None:
+def final_answer(reply: str, find: Finder, *, closed: bool, cut_off: bool) -> str | None:
     """The answer of a reply. `closed` says that answers come from a fixed set."""
     text = strip_markup(reply)
-    claims = [Claim.of(sentence, find) for sentence in split_sentences(text)]
+    if cut_off and _ENDS_SENTENCE.search(reply):
+        text += "\n"  # Stripping has removed the sign that the last sentence is whole.
+    claims = [Claim.of(sentence, find, closed=closed) for sentence in split_sentences(text)]
+    if closed:
+        claims = _without_lists(claims)
     opening = claims[0].opening_answer() if claims and not _opens_a_list(text) else None
+    if opening and cut_off and not claims[0].is_complete(opening, closed=closed):
+        opening = None
+    is_first_line = opening and _LINE_END.match(text, opening.end)
     # A model that continues a raw prompt answers on the first line, then rambles.
-    if opening and _LINE_END.match(text, opening.end) and not _CORRECTION.search(text):
+    if opening and is_first_line and not _CORRECTION.search(text):
         return opening.value
+    if cut_off:
+        # "Yes, it could" is an answer. "16 eggs. She" and "(a) is tempting" start the working.
+        stands = opening and (is_first_line or (closed and not _GOES_ON.match(text, opening.end)))
+        opened = opening.value if opening and stands else None
+        return _stated_before_cut(claims, opened, closed=closed)
 
     stated, remaining = _last_announced(claims)
     if stated:
@@ -111,6 +158,7 @@ def final_answer(reply: str, find: Finder, *, closed: bool) -> str | None:
     is_first_step = not closed and any(claim.asserted for claim in conclusions)
     if opening and not is_first_step and all(opening.value not in c.negated for c in conclusions):
         return opening.value
+    remaining = _only_ratings(remaining) or remaining
     bold = {m.value for b in _BOLD.findall(reply) for m in find(strip_markup(b)) if m.start < 2}
     return _best_supported(remaining, bold) if closed else _last_result(remaining, bold)
 
@@ -126,7 +174,7 @@ def _last_announced(claims: Sequence[Claim]) -> tuple[str | None, list[Claim]]:
         if stated in claim.negated:
             stated = None
         if answer := claim.announced_answer():
-            stated = answer
+            stated = answer.value
         elif claim.abstains():
             remaining, abstained = [], True
         elif sentence.announced:  # "The answer is unknown" cancels the working before it.
@@ -134,6 +182,39 @@ def _last_announced(claims: Sequence[Claim]) -> tuple[str | None, list[Claim]]:
         else:
             remaining.append(claim)
     return stated, _without_retractions(remaining)
+
+
+def _stated_before_cut(claims: Sequence[Claim], opening: str | None, *, closed: bool) -> str | None:
+    """The last answer that was announced in full, or else the opening one. Working never counts."""
+    stated = opening
+    for claim in claims:
+        if stated in claim.negated:
+            stated = None
+        answer = claim.announced_answer() or next((m for m in claim.asserted if m.is_rating), None)
+        if not answer or claim.sentence.conditional:
+            continue
+        if claim.is_complete(answer, closed=closed):
+            stated = answer.value
+        elif stated and not stated.startswith(answer.value):  # A correction, not a repeat.
+            stated = None
+    return stated
+
+
+def _without_lists(claims: Sequence[Claim]) -> list[Claim]:
+    """The claims, less any run of lines that each name another answer and nothing else."""
+    kept = []
+    for is_bare, group in groupby(claims, key=lambda claim: claim.bare_answer() is not None):
+        run = list(group)
+        is_list = is_bare and 1 < len(run) == len({claim.bare_answer() for claim in run})
+        kept += [claim._replace(asserted=[]) for claim in run] if is_list else run
+    return kept
+
+
+def _only_ratings(claims: Sequence[Claim]) -> list[Claim]:
+    """From the last conclusion on, the 7 of "7/10, though 2 scenes drag" and its like."""
+    last = max((i for i, claim in enumerate(claims) if claim.concludes()), default=0)
+    rated = (c._replace(asserted=[m for m in c.asserted if m.is_rating]) for c in claims[last:])
+    return [claim for claim in rated if claim.asserted]
 
 
 def _opens_a_list(text: str) -> bool:

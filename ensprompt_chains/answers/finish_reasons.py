@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
-from ensprompt_chains.answers.cleaning import answer_start
+from ensprompt_chains.answers.cleaning import is_all_thinking
 from ensprompt_chains.errors import CutOffError, ModelError
 
 FinishReason = Literal["stop", "length", "refusal", "error"]
@@ -34,7 +34,7 @@ def is_cut_off(reply: str | BaseMessage) -> bool:
 def reply_text(reply: str | BaseMessage) -> str:
     """A reply's text. A refusal, or a reply cut off before it began, is an error, not ""."""
     text = reply if isinstance(reply, str) else str(reply.text)
-    if answer_start(text) is None:
+    if is_all_thinking(text, cut_off=is_cut_off(reply)):
         raise CutOffError("The model used all its tokens on thinking. Raise max_tokens.")
     if not isinstance(reply, str) and not text.strip():
         blocks: Any = reply.content

@@ -1,22 +1,34 @@
 """The kinds of answer: how each is parsed, asked for and compared with its target."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InputError, unknown
-from .cleaning import clean_reply
+from .cleaning import Reply, clean_reply, first_code_block
+from .code import is_code, same_code
 from .final_answer import final_answer
+from .finish_reasons import is_cut_off
 from .labels import LabelFinder, OptionFinder
+from .mentions import Finder
 from .numbers import find_dates, find_numbers
+from .ratings import RatingFinder, scale_values
 
-AnswerKind = Literal["choice", "number", "yes_no", "date", "label", "text"]
+AnswerKind = Literal["choice", "number", "yes_no", "date", "label", "text", "code"]
+Choices = tuple[str, ...]
 
 _MAX_LISTED_LABELS = 30
 _YES_NO = LabelFinder({"yes": "yes", "true": "yes", "no": "no", "false": "no"})
-_options = lru_cache(maxsize=256)(OptionFinder)
-_labels = lru_cache(maxsize=256)(lambda labels: LabelFinder({label: label for label in labels}))
+_INLINE_CODE = re.compile(r"(?P<before>[A-Z][a-z][^`\n]*+)?`(?P<code>[^`\n]++)`\.?")
+_CODE_PREAMBLE = re.compile(r"\A(?:Sure|Certainly|Here|The|You|Use|Run)\b[\w ,.!']*+:\s+")
+
+
+class ParsedReply(NamedTuple):
+    answer: str | None
+    #: Whether the token limit ended the reply before its answer was complete.
+    cut_off: bool
 
 
 def _same_prose(answer: Any, target: Any) -> bool:
@@ -25,27 +37,82 @@ def _same_prose(answer: Any, target: Any) -> bool:
     return answer is not None and len({" ".join(t.split()).removesuffix(".") for t in texts}) == 1
 
 
+def _same_code(answer: Any, target: Any) -> bool:
+    return answer is not None and same_code(str(answer), _unfenced(Reply(str(target))).text)
+
+
+def _same_text(answer: Any, target: Any) -> bool:
+    is_prose = not is_code(str(target)) and not is_code(str(answer))
+    return _same_prose(answer, target) if is_prose else _same_code(answer, target)
+
+
 class Kind(NamedTuple):
-    #: From a reply and the choices to a canonical answer, or None.
-    parse: Callable[[str, tuple[str, ...]], Any]
+    #: From a cleaned reply and the choices to a canonical answer.
+    parse: Callable[[Reply, Choices], ParsedReply]
     #: From the labels to the words that complete "Read the input and ...".
     instruction: Callable[[Sequence[str]], str]
     #: Whether an answer is right, given its target.
     matches: Callable[[Any, Any], bool] = _same_prose
 
 
-def _parse_choice(text: str, options: tuple[str, ...]) -> str | None:
-    finder, reply = _options(options), clean_reply(text)
-    verbatim = finder.by_text.get(text) or finder.by_text.get(reply)
-    return verbatim or final_answer(reply, finder.find, closed=True)
+def _pick(reply: Reply, find: Finder, *, closed: bool) -> ParsedReply:
+    answer = final_answer(reply.text, find, closed=closed, cut_off=reply.cut_off)
+    return ParsedReply(answer, reply.cut_off and answer is None)
 
 
-def _parse_label(text: str, labels: tuple[str, ...]) -> str | None:
+_option_finder = lru_cache(maxsize=256)(OptionFinder)
+
+
+@lru_cache(maxsize=256)
+def _label_finder(labels: Choices) -> Finder:
+    find = LabelFinder({label: label for label in labels}).find
+    return RatingFinder(find, values).find if (values := scale_values(labels)) else find
+
+
+@lru_cache(maxsize=256)
+def _number_finder(known_values: Choices) -> Finder:
+    return RatingFinder(find_numbers, scale_values(known_values)).find
+
+
+def _parse_choice(reply: Reply, options: Choices) -> ParsedReply:
+    finder = _option_finder(options)
+    if not reply.cut_off and reply.text in finder.by_text:
+        return ParsedReply(finder.by_text[reply.text], cut_off=False)
+    return _pick(reply, finder.find, closed=True)
+
+
+def _parse_label(reply: Reply, labels: Choices) -> ParsedReply:
     if not labels:
         raise InputError("Reading a label needs the labels. Pass them as choices=[...].")
-    reply = text if text in labels else clean_reply(text)
-    verbatim = reply if reply in labels else None
-    return verbatim or final_answer(reply, _labels(labels).find, closed=True)
+    if not reply.cut_off and reply.text and reply.text in labels:
+        return ParsedReply(reply.text, cut_off=False)
+    return _pick(reply, _label_finder(labels), closed=True)
+
+
+def _unfenced(reply: Reply) -> Reply:
+    """A reply's only block of code, if the prose before it just introduces it."""
+    block = first_code_block(reply)
+    if block and not first_code_block(Reply(block.after)):
+        is_introduced = block.before.endswith(":") and "\n" not in block.before
+        return block.code if is_introduced or not block.before else reply
+    inline = _INLINE_CODE.fullmatch(reply.text.rstrip())
+    return Reply(inline["code"]) if inline and not inline["before"] else reply
+
+
+def _parse_text(reply: Reply, _: Choices) -> ParsedReply:
+    text, cut_off = _unfenced(reply)
+    return ParsedReply(text.rstrip() or None, cut_off)
+
+
+def _parse_code(reply: Reply, _: Choices) -> ParsedReply:
+    inline = _INLINE_CODE.fullmatch(reply.text.rstrip())
+    if block := first_code_block(reply):
+        # If the prompt opened the fence, the code comes before the one in the reply.
+        is_closing = is_code(block.before) and not block.before.endswith((":", "."))
+        reply = Reply(block.before) if is_closing else block.code
+    elif inline and not is_code(f"{inline['before'] or ''}name"):
+        reply = Reply(inline["code"])
+    return ParsedReply(_CODE_PREAMBLE.sub("", reply.text).rstrip() or None, reply.cut_off)
 
 
 def _ask_for_label(labels: Sequence[str]) -> str:
@@ -56,26 +123,33 @@ def _ask_for_label(labels: Sequence[str]) -> str:
 ANSWER_KINDS: dict[AnswerKind, Kind] = {
     "choice": Kind(_parse_choice, lambda _: "answer with the letter of the correct option"),
     "number": Kind(
-        lambda text, _: final_answer(clean_reply(text), find_numbers, closed=False),
+        lambda reply, values: _pick(reply, _number_finder(values), closed=False),
         lambda _: "answer with a number",
     ),
     "yes_no": Kind(
-        lambda text, _: final_answer(clean_reply(text), _YES_NO.find, closed=True),
+        lambda reply, _: _pick(reply, _YES_NO.find, closed=True),
         lambda labels: f"answer {' or '.join(labels or ('yes', 'no'))}",
     ),
     "date": Kind(
-        lambda text, _: final_answer(clean_reply(text), find_dates, closed=False),
+        lambda reply, _: _pick(reply, find_dates, closed=False),
         lambda _: "answer with a date",
     ),
     "label": Kind(_parse_label, _ask_for_label),
-    "text": Kind(lambda text, _: clean_reply(text) or None, lambda _: "give your answer"),
+    "text": Kind(_parse_text, lambda _: "give your answer", _same_text),
+    "code": Kind(_parse_code, lambda _: "give your answer as code only", _same_code),
 }
+
+
+def parse_reply(reply: Reply, kind: AnswerKind, choices: Choices) -> ParsedReply:
+    is_a_choice = kind in ("label", "choice") and reply.text in choices  # Even if it looks odd.
+    return ANSWER_KINDS[kind].parse(reply if is_a_choice else clean_reply(reply), choices)
 
 
 def extract_answer(text: str, kind: AnswerKind, choices: Sequence[str] | None = None) -> str | None:
     """The answer that a reply gives, in canonical form, or None if it gives none.
 
-    `choices` are the labels of a `label` answer, or the option texts of a `choice`, in order.
+    `choices` are the labels of a `label` answer, the option texts of a `choice` in order, or the
+    values that a `number` is known to take.
     """
     if kind not in tuple(ANSWER_KINDS):
         raise unknown("kind of answer", kind, ANSWER_KINDS)
@@ -86,5 +160,4 @@ def extract_answer(text: str, kind: AnswerKind, choices: Sequence[str] | None = 
     listed = () if choices is None else tuple(choices)
     if isinstance(choices, str) or not all(isinstance(choice, str) for choice in listed):
         raise InputError('choices must be a list of strings, such as ["valid", "invalid"].')
-    answer: str | None = ANSWER_KINDS[kind].parse(text, listed)
-    return answer
+    return parse_reply(Reply(text, is_cut_off(text)), kind, listed).answer

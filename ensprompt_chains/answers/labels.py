@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from string import ascii_uppercase
 
 from ..errors import InputError
@@ -17,6 +18,8 @@ _LETTER = re.compile(
       | (?i:option|choice|letter)[ ]([A-Za-z])\b                       # option b
       | \A[-"'$*{ ]*+(?:([A-Za-z])(?=[)}"'$*<:]|[.,。](?!\w)|[ ][-–(]|$)(?!'\w)   # b) b. "b"
                      |([A-Z])(?=[ ](?![=+*/<>])))                      # B because
+      | (?<![^ ,/])([A-Z])(?=(?:,[ ]?|,?[ ](?:and|or)[ ]|/)[A-HJ-Z]\b)    # ... B, C and D
+      | (?<=\b[A-Z][,/])([A-Z])\b
       | (?<=[ ])([A-Z])(?=\)|[.!。]?$|[ ]or[ ]|,?[ ](?:because|since))  # ... is B.""",
     re.X,
 )
@@ -32,6 +35,8 @@ class LabelFinder:
         self._loose = {_loose(spelling): value for spelling, value in self._values.items()}
         spellings = sorted(filter(None, self._values), key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern, spellings)) or "(?!)", re.I)
+        ordered = sorted(self._loose)
+        self._prefixes = {one for one, later in pairwise(ordered) if later.startswith(one)}
         distinct = list(dict.fromkeys(values.values()))
         self._opposites = dict([distinct, distinct[::-1]]) if len(distinct) == 2 else {}
 
@@ -43,7 +48,7 @@ class LabelFinder:
             if not value or is_ordinary_word(text, *span):
                 continue
             if mention := mention_at(text, value, *span):
-                yield mention
+                yield mention._replace(may_continue=_loose(match[0]) in self._prefixes)
                 if mention.negated and value in self._opposites:
                     yield Mention(self._opposites[value], mention.start, mention.end)
 
@@ -78,7 +83,8 @@ class OptionFinder:
 
     def find(self, text: str) -> Iterator[Mention]:
         """The options that a text asserts or denies."""
-        named = [m for m in self._texts.find(text) if _is_at_clause_edge(text, m)]
+        spelled = list(self._texts.find(text))
+        named = [m for m in spelled if _is_at_clause_edge(text, m)]
         covered = {position for m in named for position in range(m.start, m.end)}
         letters = [
             match
@@ -88,10 +94,14 @@ class OptionFinder:
         ]
         if not letters:
             yield from named
+        starting_at = {m.start: m for m in spelled}
         for match in letters:
             letter = match[match.lastindex or 0].upper()
             if letter in self._letters and (mention := mention_at(text, letter, *match.span())):
-                yield mention
+                # In "(b) library" the option's text belongs to its letter.
+                option = starting_at.get(match.end() + 1) or starting_at.get(match.end() + 2)
+                end = option.end if option and option.value == letter else mention.end
+                yield mention._replace(end=end, may_continue=match[0] in ("a", "I"))
 
 
 def _is_at_clause_edge(text: str, mention: Mention) -> bool:

@@ -2,30 +2,36 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 _WINDOW = 100  # How many characters before a mention can negate it.
-_NOT = r"(?:\b(?:not(?![ ]only|[ ]just)|never|cannot|hardly)|n't)"
+_NOT = r"""(?:n't|\b(?:not(?![ ]only|[ ]just)|never|cannot|hardly
+    |nicht(?![ ]nur)|kein(?:e[mnrs]?)?|pas|jamais|no[ ](?:es|está|parece)|nunca|não(?:[ ]é)?|non[ ]è
+    |niet|geen|inte|ikke|nie(?:[ ]jest)?|не|tidak|bukan|không))"""
+_NEGATING_PHRASE = r"\b(?:fails[ ]to|far[ ]from|anything[ ]but|no[ ](?:longer|means|way))"
+_NEGATING_PREFIX = r"\bnon-|不是|不属于|[不非]"
+_CONTRAST = r"\b(?:no|nothing|than|instead[ ]of)[ ]"
+_HEDGING_PHRASE = r"""\b(?:neither|nor|whether|if|unless|although|doubt|unlikely|no[ ]way
+    |(?:false|untrue|wrong|incorrect)[ ](?:that|to))\b"""
+_ANY_CUE = re.compile(
+    "|".join((_NOT, _NEGATING_PHRASE, _NEGATING_PREFIX, _CONTRAST, _HEDGING_PHRASE)), re.I | re.X
+)
 _FILLER = r"(?:an?|the|be|as|to|very|at|all|\w+ly|considered|seem|look|like|appear|sound|option)"
 _NEGATION_BEFORE = re.compile(
     rf"""(?: (?: {_NOT}(?:[ ](?:think|believe|say|true)[ ](?:\w+[ ]){{0,3}}(?:is|\w+'s))?
-               | {_NOT},[\w ]+, | \bfails[ ]to | \bfar[ ]from | \banything[ ]but
-               | \bno[ ](?:longer|means|way) )(?:[ ]{_FILLER})*[ ]["'*(]?
-           | \bnon- | 不是 | 不属于 | [不非] )\Z""",
+               | {_NOT},[\w ]+, | {_NEGATING_PHRASE} )(?:[ ]{_FILLER})*[ ]["'*(]?
+           | {_NEGATING_PREFIX} )\Z""",
     re.I | re.X,
 )
 _NEGATION_AFTER = re.compile(
     r"""["')]?(?:"?:[ ](?:no|false)\b(?![ ]\w)
-        |[ ]is(?:[ ]incorrect|[ ]wrong|(?:n't|[ ]not)[ ](?:correct|right|the[ ]\w+)))""",
+        |[ ]is(?:[ ]incorrect|[ ]wrong|(?:n't|[ ]not)[ ](?:correct|right|the[ ]\w+))
+        |的?では(?:ない|ありません)|的?じゃない|[ ](?:değil|नहीं|nicht\W*$))""",
     re.I | re.X,
 )
 _CLAUSE_BREAK = re.compile(r"[.,;:!?—]| - |\b(?:but|so|and|because|since|therefore|thus|then)\b")
-_HEDGE = re.compile(
-    rf"""{_NOT}\b | \b(?:no|nothing|than|instead[ ]of)[ ](?:\w+[ ])?\W?\Z
-      | \b(?:neither|nor|whether|if|unless|although|doubt|unlikely|no[ ]way)\b
-      | \b(?:false|untrue|wrong|incorrect)[ ](?:that|to)\b""",
-    re.I | re.X,
-)
+_HEDGE = re.compile(rf"{_NOT}\b | {_CONTRAST}(?:\w+[ ])?\W?\Z | {_HEDGING_PHRASE}", re.I | re.X)
 _QUESTIONED = re.compile(r"""["')]?(?:\?| (?:only )?when\b| only if\b)""")
 _ORDINARY_WORD = re.compile(
     r"""(?:a|i|no|true|false)(?:-|[ ](?!(?:
@@ -43,6 +49,9 @@ class Mention(NamedTuple):
     start: int
     end: int
     negated: bool = False
+    #: Whether more text could make it another answer, as 1 may become 18.
+    may_continue: bool = False
+    is_rating: bool = False
 
 
 Finder = Callable[[str], Iterator[Mention]]
@@ -50,12 +59,18 @@ Finder = Callable[[str], Iterator[Mention]]
 
 def mention_at(text: str, value: str, start: int, end: int) -> Mention | None:
     """A mention, negated in "is not valid"; None in "whether it is valid", which says neither."""
-    before = text[max(0, start - _WINDOW) : start]
+    before = text[max(0, start - _WINDOW) : start] if _has_cue(text) else ""
     negation = _NEGATION_BEFORE.search(before)
     clause = _CLAUSE_BREAK.split(before[: negation.start() if negation else None])[-1]
     if _HEDGE.search(clause) or _QUESTIONED.match(text, end):
         return None
     return Mention(value, start, end, negated=bool(negation or _NEGATION_AFTER.match(text, end)))
+
+
+@lru_cache(maxsize=1)
+def _has_cue(sentence: str) -> bool:
+    """One search of a sentence spares most of its mentions a slower one each."""
+    return bool(_ANY_CUE.search(sentence))
 
 
 def follows_not(text: str, start: int) -> bool:

@@ -50,13 +50,13 @@ def find_numbers(text: str) -> Iterator[Mention]:
     """The numbers in a text, without the operands of its sums or the parts of times and ratios."""
     # Number words are too common in prose to count unless they stand alone.
     if (word := text.strip(".\"'} ").lower()) in _WORDS:
-        yield Mention(str(_WORDS.index(word)), 0, len(text))
+        yield Mention(str(_WORDS.index(word)), 0, len(text), may_continue=True)
     for match in _NUMBER.finditer(text):
         start, end = match.span()
         before = text[max(0, start - 16) : start]
         is_operand = _OPERATOR_BEFORE.search(before) or _OPERATOR_AFTER.match(text, end)
         if not is_operand and (value := _decimal(match)):
-            yield Mention(value, start, end, negated=follows_not(text, start))
+            yield Mention(value, start, end, follows_not(text, start), may_continue=True)
 
 
 def _decimal(match: re.Match[str]) -> str | None:

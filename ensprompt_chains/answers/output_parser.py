@@ -2,25 +2,19 @@
 
 from collections.abc import AsyncIterator, Iterator
 from io import StringIO
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, BaseMessageChunk
 from langchain_core.output_parsers import BaseTransformOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
 from langchain_core.runnables import RunnableConfig, run_in_executor
 
-from .cleaning import Cleaner, answer_start, strip_thinking
-from .finish_reasons import reply_text
-from .kinds import AnswerKind, extract_answer
+from .cleaning import Cleaner, Reply, answer_start, strip_thinking
+from .finish_reasons import CutOffText, finish_reason, is_cut_off, reply_text
+from .kinds import AnswerKind, ParsedReply, parse_reply
 
 # Cleaning reads a stream's whole text, so it is redone only once the text has grown this much.
 _MIN_GROWTH = 1.005
-
-
-class ParsedReply(NamedTuple):
-    answer: str | None
-    #: Whether the token limit ended the reply before its answer was complete.
-    cut_off: bool
 
 
 class ReplyParser(BaseTransformOutputParser[Any]):
@@ -36,26 +30,31 @@ class ReplyParser(BaseTransformOutputParser[Any]):
 
     def read(self, text: str, *, cut_off: bool = False) -> ParsedReply:
         """The one path from a reply's text to its answer, in an app and in the evaluator."""
-        reply = Cleaner(self.stop, self.cue, self.skip_preamble).clean(text)
-        answer = reply if self.kind is None else extract_answer(reply, self.kind, self.choices)
-        return ParsedReply(answer, cut_off and answer is None)
+        reply = Reply(text, cut_off or is_cut_off(text))
+        reply = Cleaner(self.stop, self.cue, self.skip_preamble).clean(reply)
+        if self.kind:
+            return parse_reply(reply, self.kind, self.choices or ())
+        answer = reply.text.rstrip()
+        return ParsedReply(None if reply.cut_off and not answer else answer, reply.cut_off)
 
     def parse(self, text: str) -> str | None:
         return self.read(text).answer
 
-    def parse_output(self, output: Any) -> Any:
-        """The answer in whatever a model returned."""
-        if isinstance(output, AIMessage) and output.tool_calls:
-            return (
-                self.parse(output.text)
-                if strip_thinking(output.text).strip()
-                else output.tool_calls
-            )
-        return self.parse(reply_text(output)) if isinstance(output, str | BaseMessage) else output
+    def parse_output(self, output: Any, *, cut_off: bool = False) -> Any:
+        """The answer in whatever a model returned. `cut_off` adds to what the output says."""
+        if not isinstance(output, str | BaseMessage):
+            return output
+        calls = output.tool_calls if isinstance(output, AIMessage) else []
+        if calls and not strip_thinking(Reply(_text_of(output))).text.strip():
+            return calls
+        return self.read(reply_text(output), cut_off=cut_off or is_cut_off(output)).answer
 
     def parse_result(self, result: list[Generation], *, partial: bool = False) -> Any:
         first = result[0]
-        return self.parse_output(first.message if isinstance(first, ChatGeneration) else first.text)
+        return self.parse_output(
+            first.message if isinstance(first, ChatGeneration) else first.text,
+            cut_off=finish_reason(first.generation_info or {}) == "length",
+        )
 
     # The stock methods wrap their input in a Generation, which holds only plain text.
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -86,6 +85,10 @@ class ReplyParser(BaseTransformOutputParser[Any]):
         return "few_shot_reply"
 
 
+def _text_of(reply: str | BaseMessage) -> str:
+    return reply if isinstance(reply, str) else str(reply.text)
+
+
 class _Stream:
     """Emits each piece of an answer as soon as later chunks cannot change it."""
 
@@ -94,32 +97,34 @@ class _Stream:
         self.cleaner = Cleaner(parser.stop, parser.cue, parser.skip_preamble)
         self.chunks: list[Any] = []
         self.text = StringIO()
-        self.start: int | None = 0
-        self.sent = self.cleaned_at = 0
+        self.start = self.sent = self.cleaned_at = 0
 
     def add(self, chunk: Any) -> Iterator[Any]:
         if not isinstance(chunk, str | BaseMessage):
             yield chunk
             return
         self.chunks.append(chunk)
-        self.text.write(chunk if isinstance(chunk, str) else chunk.text)
+        self.text.write(_text_of(chunk))
         if not self.parser.kind and self.text.tell() >= self.cleaned_at * _MIN_GROWTH:
             self.cleaned_at = self.text.tell()
             yield from self._unsent(self.cleaner.stable_prefix(self.text.getvalue()))
 
     def finish(self) -> Iterator[Any]:
-        if self.chunks:
-            reply, *rest = self.chunks
-            if rest:
-                reply = (
-                    reply + rest if isinstance(reply, BaseMessageChunk) else self.text.getvalue()
-                )
-            answer = self.parser.parse_output(reply)
-            yield from self._unsent(answer) if self.sent and isinstance(answer, str) else [answer]
+        if not self.chunks:
+            return
+        # Asked of each chunk, as joining them can lose the finish reason.
+        cut_off = any(map(is_cut_off, self.chunks))
+        reply, *rest = self.chunks
+        if rest and isinstance(reply, BaseMessageChunk):
+            reply += rest
+        elif rest:
+            reply = (CutOffText if cut_off else str)(self.text.getvalue())
+        answer = self.parser.parse_output(reply, cut_off=cut_off)
+        yield from self._unsent(answer) if self.sent and isinstance(answer, str) else [answer]
 
     def _unsent(self, answer: str) -> Iterator[str]:
-        # A closing mark alone shows that what was sent so far was thinking.
-        if (start := answer_start(self.text.getvalue())) != self.start:
+        # A closing tag alone shows that what was sent so far was thinking.
+        if (start := answer_start(self.text.getvalue()) or 0) != self.start:
             self.start, self.sent = start, 0
         if piece := answer[self.sent :]:
             self.sent += len(piece)

@@ -14,6 +14,8 @@ class Sentence(NamedTuple):
     text: str
     announced: bool = False
     conditional: bool = False
+    #: A newline, or nothing if the text stops before the sentence is seen to end.
+    ending: str = "\n"
 
 
 _WRAPPED = re.compile(
@@ -60,10 +62,11 @@ def strip_markup(text: str) -> str:
 
 def split_sentences(text: str) -> Iterator[Sentence]:
     """Plain text in sentences, each split again wherever it announces an answer."""
-    for sentence in _SENTENCE_END.split(_ANSWER_ON_NEXT_LINE.sub(r"\1 ", text)):
+    sentences = _SENTENCE_END.split(_ANSWER_ON_NEXT_LINE.sub(r"\1 ", text))
+    for number, sentence in enumerate(sentences, start=1):
         conditional = bool(_CONDITION.match(sentence.strip()))
-        lead, *announced = _ANNOUNCEMENT.split(sentence.strip())
-        if lead.strip():
-            yield Sentence(lead.strip(), False, conditional)
-        for part in announced:
-            yield Sentence(part.strip(), True, conditional)
+        parts = [part.strip() for part in _ANNOUNCEMENT.split(sentence.strip())]
+        for i, part in enumerate(parts):
+            is_last = number == len(sentences) and i == len(parts) - 1
+            if part or i:
+                yield Sentence(part, i > 0, conditional, "" if is_last else "\n")

@@ -95,7 +95,10 @@ def test_an_empty_reply_has_no_answer(kind, reply):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("5", "integer"), "'integer'. Choose from: choice, number, yes_no, date, label, text"),
+        (
+            ("5", "integer"),
+            "'integer'. Choose from: choice, number, yes_no, date, label, text, code",
+        ),
         (("spam", "label"), "needs the labels"),
         (("spam", "label", []), "needs the labels"),
         (("spam", "label", "spam,ham"), "list of strings"),

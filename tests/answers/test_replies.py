@@ -67,6 +67,16 @@ TEAMS = ["billing", "shipping", "card_arrival", "other"]
         ("So she pays 255 each month for 3 months.", "255"),
         ("16 eggs.\nShe eats 3. So she makes 26 dollars.", "26"),
         ("The total is 18. That is correct.", "18"),
+        ("7 out of 10", "7"),
+        ("Seven out of ten.", "7"),
+        ("7/10", "0.7"),
+        ("I'd give it 7/10.", "7"),
+        ("Rating: 4.5/5", "4.5"),
+        ("The rate is 3/10.", "0.3"),
+        ("On a scale of 1 to 5, I rate this a 4.", "4"),
+        ("3 out of 4 pupils pass, so 75 do.", "75"),
+        ("The answer is 3, 4, 5.", None),
+        ("In 2020, 5 left.", "5"),
     ],
 )
 def test_number(reply, expected):
@@ -109,6 +119,12 @@ def test_number(reply, expected):
         ("Option (a) is tempting. The answer is (f).", None),
         ("The answer is (a) or (b).", None),
         ("The answer is not (a).", None),
+        ("Answer: A, B, C", None),
+        ("A/B", None),
+        ("The answer is B and D.", None),
+        ("Answer: (a) bank, (b) library", None),
+        ("The answer is B, I think.", "B"),
+        ("The answer is (b), (a) being for money.", "B"),
         ("(a) bank\n(b) library\n(c) department store", None),
         ("It could be a bank. So the answer is not listed.", None),
     ],
@@ -228,6 +244,23 @@ def test_date(reply, expected):
         ("This is not billing.", TEAMS, None),
         ("The answer is billing. No, it is not billing.", TEAMS, None),
         ("billing, shipping or other", TEAMS, None),
+        ("Answer: billing, refund, shipping", TEAMS, None),
+        ("Answer: billing, shipping", TEAMS, None),
+        ("Answer: billing; shipping.", TEAMS, None),
+        ("Answer: billing | shipping | other", TEAMS, None),
+        ('{"label": ["billing", "shipping"]}', TEAMS, None),
+        ("billing\nshipping\nother", TEAMS, None),
+        ("Answer:\n- billing\n- shipping", TEAMS, None),
+        ("Answer with one of: billing", TEAMS, None),
+        ("Options: billing, shipping, other\nAnswer: shipping", TEAMS, "shipping"),
+        ("Of billing, shipping and other, it is shipping.", TEAMS, "shipping"),
+        ("Answer: billing, not shipping", TEAMS, "billing"),
+        ("Answer: billing, shipping is not at issue.", TEAMS, "billing"),
+        ("Das ist nicht positiv.", ["positiv", "negativ"], "negativ"),
+        ("Ce n'est pas vraiment positif.", ["positif", "négatif", "neutre"], None),
+        ("No es positivo, es neutro.", ["positivo", "negativo", "neutro"], "neutro"),
+        ("Это не спам.", ["спам", "письмо", "счёт"], None),
+        ("スパムではありません。", ["スパム", "広告", "通常"], None),
         ("It touches billing. It touches shipping too.", TEAMS, None),
         ("This is not spam.", ["spam", "not spam"], "not spam"),
         ("This isn't spam.", ["spam", "not spam"], "not spam"),
@@ -261,3 +294,85 @@ def test_label(reply, labels, expected):
 )
 def test_text_is_cut_but_never_rewritten(reply, expected):
     assert extract_answer(reply, "text") == (expected or reply)
+
+
+@pytest.mark.parametrize("kind", ["number", "label"])
+@pytest.mark.parametrize(
+    ("reply", "top", "expected"),
+    [
+        ("7 out of 10", 10, "7"),
+        ("7/10", 10, "7"),
+        ("7/10", 9, "7"),
+        ("**7** / 10", 10, "7"),
+        ("10/10", 10, "10"),
+        ("0/10", 10, "0"),
+        ("The answer is 7/10.", 10, "7"),
+        ("7/10\nIt has 2 flaws.", 10, "7"),
+        ("A solid 7/10, though 2 scenes drag.", 10, "7"),
+        ("Acting: 8/10. Plot: 6/10. Overall, 7/10.", 10, "7"),
+        ("Out of 10, it gets 7.", 10, "7"),
+        ("It is a 7 on a 10-point scale.", 10, "7"),
+        ("85/100", 100, "85"),
+        ("On a scale of 1 to 5, I rate this a 4.", 5, "4"),
+        ("It is a 4 on a scale from 1 to 5, with 5 being the best.", 5, "4"),
+        ("On a scale of 1 (poor) to 5 (great), it is a 2.", 5, "2"),
+        ("On a 1-5 scale: 3", 5, "3"),
+        ("Rating (1-5): 4", 5, "4"),
+        ("4 out of 5 stars", 5, "4"),
+        ("4 stars out of 5.", 5, "4"),
+        ("I would give this film a 4. It has 2 flaws.", 5, "4"),
+        ("Rate it on a scale of 1 to 5.", 5, None),
+        ("3 or 4 out of 5", 5, None),
+    ],
+)
+def test_rating(kind, reply, top, expected):
+    assert extract_answer(reply, kind, [str(n) for n in range(top + 1)]) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "values", "expected"),
+    [
+        ("The answer is 3/4", ["0", "10"], "0.75"),
+        ("7/10", ["0", "0.25", "1"], "0.7"),
+        ("7/10", ["0.7", "3", "10"], "0.7"),
+        ("7/10", ["2", "1500"], "0.7"),
+        ("30 out of 100 balls are red. That leaves 70.", ["0", "100"], "70"),
+    ],
+)
+def test_a_fraction_is_not_a_rating(reply, values, expected):
+    assert extract_answer(reply, "number", values) == expected
+
+
+@pytest.mark.parametrize("kind", ["text", "code"])
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "{}",
+        "```sql\n{}\n```",
+        "```{}```",
+        "`{}`",
+        "Here is the query:\n\n```SQL\n{}\n```",
+        "The query is: ```sql\n{}\n```\n\nIt lists the cities.",
+        "```\n{}\n```\n\nQ: And rivers?\n```\nSELECT 2\n```",
+    ],
+)
+def test_code_loses_its_fence(kind, frame):
+    assert extract_answer(frame.format("SELECT a FROM city"), kind) == "SELECT a FROM city"
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("We need a list.\n\nTry this.\n```sh\nls\n```\nIt prints:\n```\na.txt\n```", "ls"),
+        ("Call len(x) like this.\n```\nlen(x)\n```", "len(x)"),
+        ("1. Run:\n   ```sh\n   cd a\n   ls\n   ```", "cd a\nls"),
+        ("You can use `ls -R`.", "ls -R"),
+        ("Here is the command:\nls -R", "ls -R"),
+        ("SELECT 1\n```\nDone.", "SELECT 1"),
+        ("SELECT a FROM `city`", None),
+        ("echo `date`", None),
+        ("if a:\n    b()", None),
+    ],
+)
+def test_code(reply, expected):
+    assert extract_answer(reply, "code") == (expected or reply)

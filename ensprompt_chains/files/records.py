@@ -8,16 +8,16 @@ from typing import Any
 
 from ..errors import InputError
 from .source import read_lines
-from .table import Row, Table, as_text
+from .table import Row, Table, as_text, well_formed
 
 # Every row gets every key, so keys that differ from row to row would cost rows squared.
 MAX_KEYS = 1_000
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = {key.strip(): value for key, value in pairs}
+    record = {well_formed(key).strip(): value for key, value in pairs}
     if len(record) < len(pairs):
-        [(key, _)] = Counter(key.strip() for key, _ in pairs).most_common(1)
+        [(key, _)] = Counter(well_formed(key).strip() for key, _ in pairs).most_common(1)
         raise ValueError(f"An object has the key {key!r} twice")
     return record
 

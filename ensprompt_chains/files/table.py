@@ -36,7 +36,7 @@ class Table:
             example = dict(zip_longest(names, cells[: len(names)], fillvalue=""))
             examples.append(example)
             for column in columns:
-                if not example[column]:
+                if example[column] == "":  # An empty list or dict is a value.
                     gaps.append((number, column))
         if gaps:
             raise self._gaps_error(gaps)
@@ -70,12 +70,19 @@ class Table:
         )
 
 
+def well_formed(text: str) -> str:
+    """The text with U+FFFD for half of a surrogate pair, which no model or tokenizer accepts."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def as_text(value: Any) -> Any:
     """A value as a person would type it. Lists and dicts keep their shape, with text inside."""
     match value:
         case str():
             # The first line of indented text, such as code, keeps its place among the others.
-            text = value.strip("\r\n").rstrip().replace("\r\n", "\n")
+            text = well_formed(value).strip("\r\n").rstrip().replace("\r\n", "\n")
             return text if "\n" in text else text.lstrip()
         case None:
             return ""

@@ -11,6 +11,7 @@ from ensprompt_chains.prompts.nouns import label_fields
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.random import RandomExampleSelector
+from ensprompt_chains.selectors.validation import read_pool
 
 
 class ERRExampleSelector(ExampleSelector):
@@ -50,10 +51,7 @@ class ERRExampleSelector(ExampleSelector):
     @classmethod
     def from_file(cls, path: str | PathLike[str], k: int = 4, **options: Any) -> Self:
         """`from_examples` on the rows of a file."""
-        from ensprompt_chains.files import read_examples
-
-        rows = read_examples(path, columns=options.get("input_keys") or ())
-        return cls.from_examples(rows, k, **options)
+        return cls.from_examples(read_pool(path, options.get("input_keys")), k, **options)
 
     @property
     def input_keys(self) -> list[str] | None:
@@ -79,6 +77,9 @@ class ERRExampleSelector(ExampleSelector):
 
     def sample(self, limit: int) -> list[Example]:
         return [{**example, "heading": ""} for example in self.selector.sample(limit)]
+
+    def check_example(self, example: Example) -> None:
+        self.selector.check_example(example)
 
     def add_example(self, example: Example) -> Any:
         return self.selector.add_example(example)

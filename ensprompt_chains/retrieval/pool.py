@@ -1,5 +1,6 @@
 """The examples that a selector chooses from, packed as MessagePack."""
 
+import re
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time
@@ -21,6 +22,8 @@ from ensprompt_chains.retrieval.arrays import Arrays
 T = TypeVar("T")
 
 _BATCH = 512  # Examples that fit in a core's own cache while they are worked on.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAX_DEPTH = 8  # A value may contain itself.
 # What tables hold beyond MessagePack's own types. A type's position is its stored code.
 _READERS: dict[type, Callable[[Any], Any]] = {
     tuple: tuple,
@@ -29,6 +32,7 @@ _READERS: dict[type, Callable[[Any], Any]] = {
     time: time.fromisoformat,
     Decimal: Decimal,
     UUID: UUID,
+    str: lambda data: data.decode(errors="surrogatepass"),
 }
 _NO_CONVERSIONS = (
     ormsgpack.OPT_PASSTHROUGH_DATACLASS
@@ -194,7 +198,21 @@ def _fresh_copy(added: bytes | dict[str, Any]) -> dict[str, Any]:
 
 def pack(value: object) -> bytes:
     """Raises TypeError for a value that would not come back as it went in."""
-    return ormsgpack.packb(value, default=_to_extension, option=_NO_CONVERSIONS)
+    try:
+        return ormsgpack.packb(value, default=_to_extension, option=_NO_CONVERSIONS)
+    except TypeError:
+        return ormsgpack.packb(_escaped(value), default=_to_extension, option=_NO_CONVERSIONS)
+
+
+def _escaped(value: Any, depth: int = 0) -> Any:
+    """The value with each text that holds half of a surrogate pair, and so is no UTF-8, wrapped."""
+    if type(value) is str and _SURROGATE.search(value):
+        return _extension(str, value.encode(errors="surrogatepass"))
+    if type(value) is list and depth < _MAX_DEPTH:
+        return [_escaped(item, depth + 1) for item in value]
+    if type(value) is dict and depth < _MAX_DEPTH:
+        return {key: _escaped(item, depth + 1) for key, item in value.items()}
+    return value
 
 
 def unpack(pieces: Sequence[bytes | memoryview], count: int) -> list[Any]:
@@ -206,8 +224,11 @@ def unpack(pieces: Sequence[bytes | memoryview], count: int) -> list[Any]:
 def _to_extension(value: Any) -> ormsgpack.Ext:
     if type(value) not in _READERS:
         raise TypeError(type(value).__name__)
-    plain = list(value) if isinstance(value, tuple) else str(value)
-    return ormsgpack.Ext(list(_READERS).index(type(value)), pack(plain))
+    return _extension(type(value), list(value) if isinstance(value, tuple) else str(value))
+
+
+def _extension(kind: type, plain: object) -> ormsgpack.Ext:
+    return ormsgpack.Ext(list(_READERS).index(kind), pack(plain))
 
 
 def _from_extension(code: int, data: bytes) -> Any:

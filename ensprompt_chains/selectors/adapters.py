@@ -9,6 +9,8 @@ from langchain_core.example_selectors import BaseExampleSelector
 from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request, first_allowed
+from ensprompt_chains.selectors.fields import SAMPLE_SIZE
+from ensprompt_chains.selectors.validation import Schema, nearest_examples
 
 
 def adapt(selector: BaseExampleSelector) -> ExampleSelector:
@@ -33,6 +35,7 @@ class ListedExamples(ExampleSelector):
         return self.examples[:limit]
 
     def add_example(self, example: Example) -> None:
+        self.check_example(example)
         self.examples.append(example)
 
     def __repr__(self) -> str:
@@ -67,7 +70,16 @@ class ForeignSelector(ExampleSelector):
             return first_allowed(fetch, k, skip)
         return request.allowed(fetch(k))
 
+    def check_example(self, example: Example) -> None:
+        if isinstance(listed := getattr(self.selector, "examples", None), list):
+            sample = [one for one in listed[:SAMPLE_SIZE] if isinstance(one, dict)]
+            Schema.of(sample, self.input_keys).check(example)
+        elif hasattr(self.selector, "vectorstore"):
+            sample = nearest_examples(lambda: self._choose_one(Request(example)))
+            Schema.of(sample, self.input_keys).check(example, self.input_keys or ())
+
     def add_example(self, example: Example) -> Any:
+        self.check_example(example)
         return call_sync_or_async(self.selector.add_example, self.selector.aadd_example, example)
 
     def __repr__(self) -> str:

@@ -9,8 +9,9 @@ from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.selectors.fields import input_text
+from ensprompt_chains.selectors.fields import SAMPLE_SIZE, input_text
 from ensprompt_chains.selectors.holdout import own_row
+from ensprompt_chains.selectors.validation import Schema
 
 T = TypeVar("T")
 Example = dict[str, Any]
@@ -68,6 +69,10 @@ class ExampleSelector(BaseExampleSelector):
     def sample(self, limit: int) -> list[Example]:
         """Up to `limit` of the examples on offer; none if the selector cannot list them."""
         return []
+
+    def check_example(self, example: Example) -> None:
+        """Raise if `add_example` would refuse this example. Changes nothing."""
+        Schema.of(self.sample(SAMPLE_SIZE), self.input_keys).check(example)
 
     def select_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[list[Example]]:
         """`select_examples` for many inputs at once."""

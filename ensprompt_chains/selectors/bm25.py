@@ -15,6 +15,7 @@ from ensprompt_chains.retrieval.bm25.tokenizer import Tokenizer
 from ensprompt_chains.retrieval.pool import Pool, batches
 from ensprompt_chains.retrieval.storage import read_folder, write_folder
 from ensprompt_chains.selectors.base import Example
+from ensprompt_chains.selectors.fields import QueryFields
 from ensprompt_chains.selectors.pooled import PoolSelector
 
 Progress = Callable[[int], object]
@@ -40,11 +41,8 @@ class IndexedSelector(PoolSelector):
         self._index = BM25Index(tokenize, (self._postings(self.pool, tokenize, progress),))
         self._current_index()
 
-    def add_example(self, example: Example) -> None:
-        """Add an example to this selector alone. The next query indexes it."""
-        if isinstance(example, Mapping):  # The pool refuses anything else.
-            self.fields.example_text(example, len(self.pool))
-        super().add_example(example)
+    def check_example(self, example: Example) -> None:
+        self._schema.check(example, self.fields.keys)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the examples, the index and the options to a folder that `load` opens."""
@@ -69,7 +67,10 @@ class IndexedSelector(PoolSelector):
         pool.shared(
             (tuple(keys), Tokenizer(language)), lambda _: Postings.from_arrays(parts["postings"])
         )
-        options = {"k": settings["k"], "input_keys": settings["input_keys"]} | options
+        # Inferred again, the fields could differ from those that were indexed.
+        is_inferable = QueryFields.of(pool[0], settings["input_keys"], pool).keys == tuple(keys)
+        input_keys = settings["input_keys"] if is_inferable else keys
+        options = {"k": settings["k"], "input_keys": input_keys} | options
         selector = cls._restore(pool, options, settings, parts)
         if "parses" in parts:
             selector._loaded_parses = settings["syntax"], parts["parses"]

@@ -49,7 +49,12 @@ class ConcatenatedExampleSelector(ExampleSelector):
         samples = [selector.sample(limit) for selector in self.selectors]
         return [example for one in samples for example in one][:limit] if all(samples) else []
 
+    def check_example(self, example: Example) -> None:
+        for selector in self.selectors:
+            selector.check_example(example)
+
     def add_example(self, example: Example) -> None:
+        self.check_example(example)  # So that no selector takes what another refuses.
         for selector in {id(one): one for one in self.selectors}.values():
             selector.add_example(example)
 

@@ -10,6 +10,7 @@ from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
 
 from ensprompt_chains.errors import ModelError, require
+from ensprompt_chains.files.table import well_formed
 from ensprompt_chains.retrieval.arrays import GrowableArray, top_k
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.pooled import PoolSelector
@@ -39,13 +40,18 @@ class EmbeddingExampleSelector(PoolSelector):
         texts = list(map(self.fields.example_text, self.pool, range(len(self.pool))))
         self._vectors = GrowableArray(self._embed(texts))
 
+    def check_example(self, example: Example) -> None:
+        self._schema.check(example, self.fields.keys)
+
     def add_example(self, example: Example) -> None:
+        self.check_example(example)
         vector = self._embed([self.fields.example_text(example, len(self.pool))])
         with _adding:
-            super().add_example(example)
+            self.pool.append(example)
             self._vectors.extend(vector)
 
     def _embed(self, texts: list[str]) -> NDArray[np.float32]:
+        texts = list(map(well_formed, texts))
         vectors = np.array(self.embeddings.embed_documents(texts), dtype=np.float32)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         return vectors
@@ -53,7 +59,8 @@ class EmbeddingExampleSelector(PoolSelector):
     def _rank(self, queries: Sequence[str], depth: int) -> list[list[int]]:
         # One query at a time: some models embed queries apart from documents, and padding in a
         # batch would let one input change another's examples.
-        vectors = (np.array(self.embeddings.embed_query(q), dtype=np.float32) for q in queries)
+        texts = map(well_formed, queries)
+        vectors = (np.array(self.embeddings.embed_query(text), dtype=np.float32) for text in texts)
         # BLAS rounds equal rows differently by their position, which would unsettle ties.
         scores = (np.einsum("ij,j->i", self._vectors.array, vector) for vector in vectors)
         return [top_k(one, depth).tolist() for one in scores]

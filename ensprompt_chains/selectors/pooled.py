@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
@@ -14,7 +15,8 @@ from ensprompt_chains.selectors.base import (
     check_k,
     first_allowed,
 )
-from ensprompt_chains.selectors.fields import QueryFields
+from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
+from ensprompt_chains.selectors.validation import Schema, read_pool
 
 
 class PoolSelector(ExampleSelector):
@@ -32,7 +34,7 @@ class PoolSelector(ExampleSelector):
         self.pool = Pool(examples)
         if not len(self.pool):
             raise InputError("The pool of examples is empty. Give the selector at least one.")
-        self.fields = QueryFields.of(self.pool[0], input_keys)
+        self.fields = QueryFields.of(self.pool[0], input_keys, self.pool)
 
     @classmethod
     def from_examples(
@@ -44,9 +46,7 @@ class PoolSelector(ExampleSelector):
     @classmethod
     def from_file(cls, path: str | PathLike[str], k: int = 4, **options: Any) -> Self:
         """A selector over the rows of a CSV, TSV, JSON, JSONL, Parquet or xlsx file."""
-        from ensprompt_chains.files import read_examples
-
-        return cls(read_examples(path, columns=options.get("input_keys") or ()), k=k, **options)
+        return cls(read_pool(path, options.get("input_keys")), k=k, **options)
 
     @property
     def input_keys(self) -> list[str] | None:
@@ -58,7 +58,16 @@ class PoolSelector(ExampleSelector):
     def sample(self, limit: int) -> list[Example]:
         return self.pool.take(range(min(limit, len(self.pool))))
 
+    @cached_property
+    def _schema(self) -> Schema:
+        return Schema.of(self.sample(SAMPLE_SIZE), self.fields.keys)
+
+    def check_example(self, example: Example) -> None:
+        self._schema.check(example)
+
     def add_example(self, example: Example) -> None:
+        """Add an example to this selector alone."""
+        self.check_example(example)
         self.pool.append(example)
 
     def choose(self, requests: Sequence[Request]) -> list[list[Example]]:

@@ -1,15 +1,18 @@
 """Any LangChain retriever as an example selector."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable
 from langchain_core.vectorstores import VectorStoreRetriever
 
 from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.table import well_formed
 from ensprompt_chains.selectors.base import (
     Example,
     ExampleSelector,
@@ -18,6 +21,7 @@ from ensprompt_chains.selectors.base import (
     first_allowed,
 )
 from ensprompt_chains.selectors.fields import QueryFields
+from ensprompt_chains.selectors.validation import Schema, nearest_examples
 
 
 class RetrieverExampleSelector(ExampleSelector):
@@ -40,6 +44,8 @@ class RetrieverExampleSelector(ExampleSelector):
             check_k(k)
         elif isinstance(retriever, VectorStoreRetriever):
             k = retriever.search_kwargs.get("k", 4)  # LangChain's default.
+        elif _has_k(retriever):
+            k = vars(retriever)["k"]
         self.retriever = retriever
         self.k = k
         self.to_example = to_example
@@ -56,15 +62,21 @@ class RetrieverExampleSelector(ExampleSelector):
         return map_concurrently(self._choose_one, requests)
 
     def _choose_one(self, request: Request) -> list[Example]:
-        fetch = partial(self._fetch, self.query_text(request.inputs))
-        if self.k and isinstance(self.retriever, VectorStoreRetriever):
-            return first_allowed(lambda depth: fetch(k=depth), self.k, request.skip)
-        return request.allowed(fetch())[: self.k]
+        query = well_formed(self.query_text(request.inputs))
+        if self.k and (_has_k(self.retriever) or isinstance(self.retriever, VectorStoreRetriever)):
+            return first_allowed(partial(self._fetch, query), self.k, request.skip)
+        return request.allowed(self._fetch(query))[: self.k]
 
-    def _fetch(self, query: str, **search: Any) -> list[Example]:
+    def _fetch(self, query: str, depth: int | None = None) -> list[Example]:
+        retriever, search = self.retriever, dict[str, Any]()
+        if depth and isinstance(retriever, VectorStoreRetriever):
+            search["k"] = depth
+        elif depth:
+            retriever = copy.copy(retriever)
+            retriever.k = depth  # type: ignore[attr-defined]
         documents = call_sync_or_async(
-            partial(self.retriever.invoke, query, **search),
-            partial(self.retriever.ainvoke, query, **search),
+            partial(retriever.invoke, query, **search),
+            partial(retriever.ainvoke, query, **search),
         )
         return [(self.to_example or self._from_metadata)(document) for document in documents]
 
@@ -75,16 +87,31 @@ class RetrieverExampleSelector(ExampleSelector):
             **document.metadata,
         }
 
-    def add_example(self, example: Example) -> list[str]:
-        retriever = self.retriever
-        if not isinstance(retriever, VectorStoreRetriever):
+    def check_example(self, example: Example) -> None:
+        if not isinstance(self.retriever, VectorStoreRetriever):
             raise InputError(
-                f"A {type(retriever).__name__} cannot take new documents. "
+                f"A {type(self.retriever).__name__} cannot take new documents. "
                 "Add the example to the index behind it."
             )
-        text = (self._fields or QueryFields.of(example, None)).example_text(example, 0)
-        documents = [Document(text, metadata=dict(example))]
+        Schema().check(example, self.input_keys or ())
+        if not self.to_example:  # With one, the stored fields need not be those of its results.
+            sample = nearest_examples(lambda: self._fetch(self._text_of(example)))
+            stored = [{k: v for k, v in one.items() if k != "page_content"} for one in sample]
+            Schema.of(stored, self.input_keys).check(example)
+
+    def _text_of(self, example: Example) -> str:
+        return well_formed((self._fields or QueryFields.of(example, None)).example_text(example, 0))
+
+    def add_example(self, example: Example) -> list[str]:
+        self.check_example(example)
+        retriever = cast(VectorStoreRetriever, self.retriever)
+        documents = [Document(self._text_of(example), metadata=dict(example))]
         return call_sync_or_async(retriever.add_documents, retriever.aadd_documents, documents)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({type(self.retriever).__name__}, k={self.k})"
+
+
+def _has_k(retriever: object) -> bool:
+    """Whether a field `k` says how many documents it returns, as in BM25Retriever."""
+    return isinstance(retriever, BaseRetriever) and isinstance(vars(retriever).get("k"), int)

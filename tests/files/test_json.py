@@ -56,3 +56,16 @@ def test_a_unicode_line_separator_does_not_end_a_line(read):
 def test_refusals(read, name, content, message):
     with pytest.raises(InputError, match=message):
         read(name, content, "text")
+
+
+@pytest.mark.parametrize(("name", "layout"), [("a.jsonl", "%s"), ("a.json", "[%s]")])
+def test_half_an_emoji_becomes_the_replacement_character(read, name, layout):
+    line = r'{"a": "\ud83d\ude00 cut \ud83d", "b\ud83d": ["\ude00", {"c": "é\ud83dx"}]}'
+    assert read(name, layout % line) == [
+        {"a": "😀 cut \ufffd", "b\ufffd": ["\ufffd", {"c": "é\ufffdx"}]}
+    ]
+
+
+def test_an_empty_list_or_object_is_a_value(read):
+    line = '{"text": "a", "tags": [], "slots": {}}'
+    assert read("a.jsonl", line, "tags", "slots") == [{"text": "a", "tags": [], "slots": {}}]

@@ -23,7 +23,7 @@ STORABLE = [
     (1, ("a", [2])), date(2001, 3, 12), datetime(2001, 3, 12, 9, tzinfo=UTC), time(9, 30),
     Decimal("1.10"), UUID(int=5),
 ]  # fmt: skip
-OTHERS = [2**70, {1: "a"}, {"a"}, Colour.RED, np.float64(0.5), np.int64(3), "\ud800", len]
+OTHERS = [2**70, {1: "a"}, {"a"}, Colour.RED, np.float64(0.5), np.int64(3), {"\ud800": 1}, len]
 
 
 def rows_of(values):

@@ -143,7 +143,7 @@ def test_bad_arguments(examples, options, message):
 @pytest.mark.parametrize("example", [{"other": "b"}, {"q": None}, "b"])
 def test_a_bad_example_is_refused_and_harms_nothing(example):
     selector = selector_over(["a"])
-    with pytest.raises(InputError, match="Example 1"):
+    with pytest.raises(InputError, match=r"no value for 'q'|is a str"):
         selector.add_example(example)
     assert ids(selector, "b") == [0]
 

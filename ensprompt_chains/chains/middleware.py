@@ -15,7 +15,7 @@ from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.stock import FewShot
 from ensprompt_chains.selectors.adapters import ListedExamples, adapt
 from ensprompt_chains.selectors.base import Example
-from ensprompt_chains.selectors.fields import QueryFields
+from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 
 
 class FewShotMiddleware(AgentMiddleware):
@@ -89,7 +89,7 @@ def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
     source = ListedExamples(options.get("examples") or []) if selector is None else adapt(selector)
     for example in source.sample(1):
         fields = {key: value for key, value in example.items() if key != "heading"}
-        asked = QueryFields.of(fields, source.input_keys).keys
+        asked = QueryFields.of(fields, source.input_keys, source.sample(SAMPLE_SIZE)).keys
         answered = [key for key in fields if key not in asked]
         if len(asked) == len(answered) == 1:
             return ChatPromptTemplate([("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")])

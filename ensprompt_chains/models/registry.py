@@ -31,9 +31,16 @@ BACKENDS = (
         ("local", "torch", "transformers", "accelerate", "langchain_huggingface"),
     ),
     _PIPELINE,
+    _Row("langchain_openai:AzureChatOpenAI", "openai.backend:AzureBackend", "azure_openai"),
     _Row(
         "langchain_openai.chat_models.base:BaseChatOpenAI", "openai.backend:OpenAIBackend", "openai"
     ),
+    _Row("langchain_anthropic:ChatAnthropic", "anthropic:AnthropicBackend", "anthropic"),
+    _Row("langchain_google_genai:ChatGoogleGenerativeAI", "gemini:GeminiBackend", "google_genai"),
+    _Row("langchain_aws:ChatBedrock", "bedrock:BedrockBackend", "bedrock"),
+    _Row("langchain_aws:ChatBedrockConverse", "bedrock:BedrockBackend", "bedrock_converse"),
+    _Row("langchain_ollama:ChatOllama", "ollama:OllamaBackend", "ollama"),
+    _Row("langchain_ollama:OllamaLLM", "ollama:OllamaBackend"),
     _Row("langchain_core.language_models:BaseLanguageModel", "langchain:LangChainBackend", ""),
 )
 
@@ -53,16 +60,23 @@ def load_model(
 
 def create_model(spec: str, *, max_tokens: int | None = None, **options: Any) -> Model:
     """As `load_model`, but a local model loads its weights on its first call."""
-    provider, _, name = spec.partition(":")
     if max_tokens is not None and max_tokens < 1:
         raise InputError(f"max_tokens is {max_tokens}. Allow at least one.")
     if options.get("base_url") is None:
         options.pop("base_url", None)
-    return backend_named(spec).create(provider, name, max_tokens=max_tokens, **options)
+    return backend_named(spec).create(*_provider_and_name(spec), max_tokens=max_tokens, **options)
 
 
 def backend_named(spec: str) -> type[Backend]:
     """The kind of backend that creates the model of this name."""
+    provider, _ = _provider_and_name(spec)
+    row = next(row for row in BACKENDS if row.provider in (provider, ""))
+    if row.needs:
+        require(*row.needs)
+    return _backend_class(row)
+
+
+def _provider_and_name(spec: str) -> tuple[str, str]:
     provider, _, name = spec.partition(":")
     if not name:
         raise InputError(
@@ -70,10 +84,7 @@ def backend_named(spec: str) -> type[Backend]:
             "it here, 'openai:NAME' for OpenAI or a compatible server, or another prefix of "
             "LangChain's init_chat_model."
         )
-    row = next(row for row in BACKENDS if row.provider in (provider, ""))
-    if row.needs:
-        require(*row.needs)
-    return _backend_class(row)
+    return provider.replace("-", "_").lower(), name  # As `init_chat_model` reads it.
 
 
 def backend_for(runnable: Model) -> Backend:

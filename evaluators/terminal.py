@@ -37,5 +37,6 @@ def columns(rows: Sequence[Sequence[object]], align: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text without the control characters through which data could drive a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+    """Text with the control characters, through which data could drive a terminal, spelled out."""
+    controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    return re.sub(controls, lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -19,7 +19,6 @@ from .ratings import RatingFinder, scale_values
 AnswerKind = Literal["choice", "number", "yes_no", "date", "label", "text", "code"]
 Choices = tuple[str, ...]
 
-_MAX_LISTED_LABELS = 30
 _YES_NO = LabelFinder({"yes": "yes", "true": "yes", "no": "no", "false": "no"})
 _INLINE_CODE = re.compile(r"(?P<before>[A-Z][a-z][^`\n]*+)?`(?P<code>[^`\n]++)`\.?")
 _CODE_PREAMBLE = re.compile(r"\A(?:Sure|Certainly|Here|The|You|Use|Run)\b[\w ,.!']*+:\s+")
@@ -115,11 +114,6 @@ def _parse_code(reply: Reply, _: Choices) -> ParsedReply:
     return ParsedReply(_CODE_PREAMBLE.sub("", reply.text).rstrip() or None, reply.cut_off)
 
 
-def _ask_for_label(labels: Sequence[str]) -> str:
-    listed = len(labels) <= _MAX_LISTED_LABELS
-    return f"answer with one of: {', '.join(labels)}" if listed else "answer with its label"
-
-
 ANSWER_KINDS: dict[AnswerKind, Kind] = {
     "choice": Kind(_parse_choice, lambda _: "answer with the letter of the correct option"),
     "number": Kind(
@@ -134,7 +128,7 @@ ANSWER_KINDS: dict[AnswerKind, Kind] = {
         lambda reply, _: _pick(reply, find_dates, closed=False),
         lambda _: "answer with a date",
     ),
-    "label": Kind(_parse_label, _ask_for_label),
+    "label": Kind(_parse_label, lambda labels: f"answer with one of: {', '.join(labels)}"),
     "text": Kind(_parse_text, lambda _: "give your answer", _same_text),
     "code": Kind(_parse_code, lambda _: "give your answer as code only", _same_code),
 }

@@ -2,6 +2,7 @@
 
 import typer
 
+from evaluators.cli.options import Command
 from evaluators.cli.run_commands import compare, report, run, tune
 from evaluators.cli.tool_commands import attention, index, prompt
 
@@ -13,4 +14,4 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (compare, tune, prompt, run, report, attention, index):
-    app.command(no_args_is_help=True)(command)
+    app.command(cls=Command, no_args_is_help=True)(command)

@@ -1,6 +1,7 @@
 """Options that several commands share, declared once."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from ensprompt_chains.errors import InputError
 
@@ -46,7 +48,9 @@ class TaskArguments:
         _task(help="The pool; else half the rows. Translation needs one, or two aligned files."),
     ] = None
     instruction: Annotated[str | None, _task(help="The text that opens the prompt.")] = None
-    kind: Annotated[str | None, _task(help="choice, number, yes_no, date, label or text.")] = None
+    kind: Annotated[
+        str | None, _task(help="choice, number, yes_no, date, label, text or code.")
+    ] = None
     rationale: Annotated[str | None, _task(help="The column of reasoning, for --cot.")] = None
     cot: Annotated[bool | None, _task("--cot/--no-cot", help="Show reasoning in the examples.")] = (
         None
@@ -81,8 +85,14 @@ class TaskArguments:
 class ModelArguments:
     """A model's name and settings."""
 
-    model: Annotated[str | None, _model(help="huggingface:NAME_OR_FOLDER or openai:NAME.")] = None
-    base_url: Annotated[str | None, _model(help="An OpenAI-compatible server's address.")] = None
+    models: Annotated[
+        list[str] | None,
+        _model("--model", help="huggingface:NAME_OR_FOLDER or openai:NAME. Repeatable."),
+    ] = None
+    base_url: Annotated[
+        str | None,
+        _model(help="A server's address. Give its key in ENSPROMPT_API_KEYS, as ADDRESS=KEY."),
+    ] = None
     chat: Annotated[bool, _model("--chat", help="Use a local model's chat template.")] = False
     max_tokens: Annotated[int | None, _model(min=1, help="The longest reply.")] = None
     temperature: Annotated[float | None, _model(min=0, help="0, for greedy, unless given.")] = None
@@ -93,16 +103,31 @@ class ModelArguments:
         float | None, _model(min=0, help="Seconds to wait for a server's reply.")
     ] = None
 
-    def name(self) -> str:
-        if self.model is None:
+    def names(self) -> list[str]:
+        if not self.models:
             raise InputError(
                 "Name a model, such as --model huggingface:HuggingFaceTB/SmolLM2-135M-Instruct."
             )
-        return self.model
+        return self.models
 
     def options(self) -> dict[str, Any]:
-        given = vars(self) | {"model": None, "chat": self.chat or None}
+        given = vars(self) | {"models": None, "chat": self.chat or None}
         return {name: value for name, value in given.items() if value is not None}
+
+
+class Command(TyperCommand):
+    """Never drops a value silently, as the last of a repeated option would the others."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = [
+            part
+            for one in args
+            for part in (one.split("=", 1) if one.startswith("--ray=") else [one])
+        ]
+        for parameter, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not parameter.multiple and not getattr(parameter, "is_flag", False):
+                raise InputError(f"{parameter.opts[0]} is given {count} times. It takes one value.")
+        return super().parse_args(ctx, args)
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

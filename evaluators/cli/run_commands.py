@@ -26,24 +26,24 @@ from evaluators.cli.options import (
 def compare(
     task: TaskArguments,
     model: ModelArguments,
-    formats: Annotated[str, Option(help="Formats, separated by commas.")] = "vanilla,err",
+    formats: Annotated[list[str] | None, Option(help="By default vanilla,err.")] = None,
     selectors: Annotated[
-        str | None,
+        list[str] | None,
         Option(help="fixed, random, bm25, polynomial, coverage, embedding, or two joined by +."),
     ] = None,
     k: ExampleCount = 4,
-    seeds: Annotated[str | None, Option(help="Seeds to average over, such as 0,1,2.")] = None,
+    seeds: Annotated[list[str] | None, Option(help="Seeds to average over, such as 0,1,2.")] = None,
     out: Out = None,
     max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> None:
-    """Compare formats and selectors with Vanilla on one task and model."""
-    name = model.name()
+    """Compare formats and selectors with Vanilla on one task."""
+    names = model.names()
     with _interruptible(out):
         findings = evaluators.compare(
-            model=name,
+            model=names,
             model_options=model.options(),
-            formats=formats,
+            formats=formats or ("vanilla", "err"),
             selectors=selectors or (),
             k=k,
             seeds=seeds,  # type: ignore[arg-type]  # The study splits and checks them.
@@ -63,13 +63,13 @@ def tune(
     task: TaskArguments,
     model: ModelArguments,
     budget: Annotated[int, Option(help="The most calls to the model. 1000 is a good start.")],
-    formats: Annotated[str | None, _search(help="By default vanilla,err,err-fixed.")] = None,
-    selectors: Annotated[str | None, _search(help="By default fixed,random,bm25.")] = None,
+    formats: Annotated[list[str] | None, _search(help="By default vanilla,err,err-fixed.")] = None,
+    selectors: Annotated[list[str] | None, _search(help="By default fixed,random,bm25.")] = None,
     k: Annotated[
-        str | None, _search("--k", "-k", help="Examples per prompt; by default 2,4,8.")
+        list[str] | None, _search("--k", "-k", help="Examples per prompt; by default 2,4,8.")
     ] = None,
     seeds: Annotated[
-        str | None, _search(help="Seeds of fixed examples and nouns; by default 0,1,2.")
+        list[str] | None, _search(help="Seeds of fixed examples and nouns; by default 0,1,2.")
     ] = None,
     out: Annotated[
         Path | None, Option(help="The run folder; by default runs/tune-TASK. Resumes.")
@@ -77,10 +77,13 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search for the best prompt within a budget, and test it on unseen items."""
+    name, *others = model.names()
+    if others:
+        raise InputError("tune searches on one model. Run it once for each, or use compare.")
     lists: dict[str, Any] = {"formats": formats, "selectors": selectors, "k": k, "seeds": seeds}
     with _interruptible(out or Path("runs", "tune-*")):
         tuning = evaluators.tune(
-            model=model.name(),
+            model=name,
             model_options=model.options(),
             budget=budget,
             out=out,
@@ -128,7 +131,7 @@ def run(
     with _interruptible(None if dry_run else folder):
         loaded = evaluators.load_study(
             study,
-            model=model.model,
+            model=model.models,
             model_options=model.options(),
             limit=limit,
             data_dir=data_dir,

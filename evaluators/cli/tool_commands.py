@@ -11,6 +11,7 @@ from typer import Argument, Option
 import evaluators
 from ensprompt_chains.errors import InputError
 from evaluators.cli.options import ExampleCount, Json, TaskArguments, grouped
+from evaluators.terminal import printable
 
 Selector = Annotated[str | None, Option(help="The selector; by default the task's first.")]
 
@@ -38,9 +39,9 @@ def prompt(
     inputs = loaded.items[item].inputs
     if not text:
         with hold_out(loaded.input_keys):
-            print(template.format(**inputs))
+            print(printable(template.format(**inputs)))
     elif len(text) == len(inputs):
-        print(template.format(**dict(zip(inputs, text, strict=True))))
+        print(printable(template.format(**dict(zip(inputs, text, strict=True)))))
     else:
         raise InputError(f"Give --text once for each of {list(inputs)}, in that order.")
 
@@ -111,5 +112,6 @@ def index(
         with bar(desc="Parsing", total=len(pool)) as parsing:
             selector.parse_pool(parsing.update)
     selector.save(folder)
-    print(f"Indexed {len(pool):,} examples by {', '.join(selector.fields.keys)}. Use them with:")
+    keys = printable(", ".join(selector.fields.keys))
+    print(f"Indexed {len(pool):,} examples by {keys}. Use them with:")
     print(f"    {type(selector).__name__}.load({str(folder)!r})")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,11 +16,12 @@ from langchain_core.runnables import RunnableBinding, RunnableSequence
 from ensprompt_chains import hold_out
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.concurrency import map_concurrently
-from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, split_at_model
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome, replay
+from evaluators.execution.leaks import check_prompt, checking_prompts
 from evaluators.store.keys import call_key, to_json
 from evaluators.store.rows import Reply
 from evaluators.tasks.task import Task
@@ -94,27 +96,41 @@ class Cell:
         ]
 
     def ask(self, requests: Sequence[Request]) -> list[Outcome]:
-        # A chain that could not be split may select examples anywhere.
-        items = [self.task.items[one.position].inputs for one in requests]
-        with hold_out(self.task.input_keys, items):
-            return self.model.ask([one.value for one in requests])
+        values = [one.value for one in requests]
+        if type(self.backend) is not Backend:
+            return self.model.ask(values)
+        with self._guarded(requests[0].position):  # Arbitrary code, which takes one at a time.
+            return self.model.ask(values)
 
     def run_steps_after(self, position: int, reply: Reply) -> Outcome:
         assert self.after is not None
         output = replay(reply, as_message=isinstance(self.backend.model, BaseChatModel))
-        with hold_out(self.task.input_keys, [self.task.items[position].inputs]):
+        with self._guarded(position):
             return self.after.ask([output])[0]
 
     def _run_steps_before(self, position: int) -> Request | Reply:
         assert self.before is not None
         inputs, trace = dict(self.task.items[position].inputs), _ExampleTrace()
-        with hold_out(self.task.input_keys, [inputs]):
+        with self._guarded(
+            position, sees_prompts=not isinstance(self.before.runnable, BasePromptTemplate)
+        ):
             (value,) = self.before.batch([inputs], [trace])
         if isinstance(value, Exception):
             return self.before.failure(value)
         return self._request(position, value, *trace.seen)
 
+    @contextmanager
+    def _guarded(self, position: int, *, sees_prompts: bool = True) -> Iterator[None]:
+        """A user's code may select examples, and call models, anywhere."""
+        item = self.task.items[position]
+        with (
+            hold_out(self.task.input_keys, [item.inputs]),
+            checking_prompts(self.task, item) if sees_prompts else nullcontext(),
+        ):
+            yield
+
     def _request(self, position: int, value: Any, *parts: Any) -> Request:
+        check_prompt(self.task, self.task.items[position], value, *parts[:1])
         if isinstance(value, str | StringPromptValue):
             kind, text = "text", value if isinstance(value, str) else value.text
         elif isinstance(value, PromptValue | list):

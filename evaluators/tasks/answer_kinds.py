@@ -1,25 +1,34 @@
 """Infers from a target column what kind of answer a task wants."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from statistics import median
 
 from ensprompt_chains import AnswerKind, InputError, extract_answer
+from ensprompt_chains.answers.code import targets_are_code
 from ensprompt_chains.selectors.holdout import comparable
 
 _NUMBER = re.compile(r"[-+]?[$€£]?(?!0\d)(\d+|\d{1,3}(,\d{3})+)(\.\d+|/\d+)?%?")
 _DIGITS = re.compile(r"[-+$€£%\d.,/]+")
 _NUMERIC_DATE = re.compile(r"\d\d?[-./](?P<second>\d\d?)[-./]\d{4}")
 _LETTER = re.compile(r"\(?[a-j]\)?")
-_LONGEST_LABEL = 60
 _LONGEST_DATE = len("September 30th, 2021")
-_MAX_LABELS = 500
+_MAX_LABELS = 1000
 _MAX_NUMERIC_LABELS = 10
+_MAX_RATING = 100
+# Short answers are labels even in a sample that meets most of them once. Others must all but recur.
+_SHORT_ANSWER, _SOME, _NEARLY_ALL = 60, 0.3, 0.9
+
+
+def coverage(values: Sequence[str]) -> float:
+    """The share of values that recur: Good and Turing's chance that a new one is already known."""
+    return sum(count for count in Counter(values).values() if count > 1) / len(values)
 
 
 def infer_kind(targets: Sequence[str]) -> AnswerKind:
-    values = set(map(comparable, targets))
-    # A label recurs. On a small sheet, that is all one can ask.
-    recurs = len(values) <= len(targets) * (0.5 if len(targets) > 20 else 0.75)
+    folded = list(map(comparable, targets))
+    values, known = set(folded), coverage(folded)
     if values <= {"yes", "no"} or values <= {"true", "false"}:
         return "yes_no"
     if all(map(_LETTER.fullmatch, values)):
@@ -29,8 +38,8 @@ def infer_kind(targets: Sequence[str]) -> AnswerKind:
             map(str.isdigit, values)
         )
         # Codes such as 1.1 and 1.10 are one number, but two labels.
-        are_codes = recurs and len({extract_answer(one, "number") for one in values}) < len(values)
-        return "label" if is_scale or are_codes else "number"
+        numbers = {extract_answer(one, "number") for one in values}
+        return "label" if is_scale or (known > 0.5 and len(numbers) < len(values)) else "number"
     dates = map(_NUMERIC_DATE.fullmatch, values)
     if all(date and int(date["second"]) <= 12 for date in dates):
         raise InputError(
@@ -39,12 +48,22 @@ def infer_kind(targets: Sequence[str]) -> AnswerKind:
         )
     if all(len(value) <= _LONGEST_DATE and extract_answer(value, "date") for value in values):
         return "date"
-    if recurs and len(values) <= _MAX_LABELS and max(map(len, values)) <= _LONGEST_LABEL:
-        return "label"
+    is_closed = known >= _NEARLY_ALL and len(values) <= _MAX_LABELS
+    # Labels may look like code, as `getWeather` does, but no two of them differ in case alone.
+    if targets_are_code(targets) and not (is_closed and len(set(targets)) == len(values)):
+        return "code"
     odd = [one for one in targets if not _DIGITS.fullmatch(one)]
-    if odd and len(odd) <= len(targets) / 10:
+    if odd and len(odd) <= len(targets) / 10 and not is_closed:
         raise InputError(
             f"The answers are numbers, except for {len(odd)} such as {odd[0]!r}. Correct those, "
             "or pass --kind text to match every answer as typed."
         )
-    return "text"
+    is_short = median(map(len, folded)) <= _SHORT_ANSWER and len(values) <= _MAX_LABELS
+    return "label" if is_closed or (is_short and known >= _SOME) else "text"
+
+
+def rating_values(targets: Sequence[str]) -> tuple[str, ...]:
+    """The values of numbers that could be ratings, by which "7/10" is 7 and not 0.7."""
+    numbers = {float(extract_answer(one, "number") or "nan") for one in set(targets)}
+    is_scale = all(0 <= one <= _MAX_RATING and (2 * one).is_integer() for one in numbers)
+    return tuple(f"{one:g}" for one in sorted(numbers)) if is_scale else ()

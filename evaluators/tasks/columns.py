@@ -8,10 +8,12 @@ from ensprompt_chains import AnswerKind, InputError, Layout
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.prompts.stock import literal
 from ensprompt_chains.selectors.fields import names_an_answer
+from ensprompt_chains.selectors.holdout import comparable
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import PromptFields
 from evaluators.tasks.sources import RowSource
 
+_SAMPLE_SIZE = 500
 _INDEX = re.compile("column 1|Unnamed: 0")  # The nameless first column that pandas writes.
 
 
@@ -41,7 +43,7 @@ def named_columns(table: RowSource, options: TaskOptions) -> Columns:
         ]
         if target is None:
             answers = [name for name in rest if names_an_answer(name)]
-            candidates = answers or (rest[1:] if not inputs else rest)
+            candidates = answers or (rest if inputs else _likely_answer(table, rest))
             target = candidates[0] if len(candidates) == 1 else None
         if not inputs:
             inputs = [name for name in rest if name != target]
@@ -61,6 +63,19 @@ def named_columns(table: RowSource, options: TaskOptions) -> Columns:
     return Columns(
         {_variable(c): c for c in inputs}, {_variable(c): c for c in outputs}, _variable(target)
     )
+
+
+def _likely_answer(table: RowSource, names: list[str]) -> list[str]:
+    """Of two columns, the one whose values recur, or else the second. None if that is unclear."""
+    if len(names) != 2:
+        return []
+    rows = table.sample(names, _SAMPLE_SIZE)
+    values = [[comparable(row[name]) for row in rows] for name in names]
+    first, second = (len(set(one)) for one in values)
+    is_shorter = sum(map(len, values[0])) < sum(map(len, values[1]))
+    if 2 * first <= second:
+        return names[:1] if is_shorter else []
+    return [] if first < 0.9 * second and is_shorter else names[1:]
 
 
 def columns_for_prompt(table: RowSource, fields: PromptFields, options: TaskOptions) -> Columns:

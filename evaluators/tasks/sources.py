@@ -1,12 +1,16 @@
 """Rows from wherever a user keeps them: a file, the Hugging Face hub, or memory."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ensprompt_chains import InputError, match_columns, read_examples
 from ensprompt_chains.errors import require, unknown
+from ensprompt_chains.seeding import draw
 
 HUB_PREFIX = "hf:"
 Row = dict[str, Any]
@@ -19,13 +23,34 @@ class RowSource:
         self.split = split
         self.path = Path(source) if isinstance(source, str | os.PathLike) else None
         self.name = self.path.name.partition(".")[0] if self.path else "data"
-        self._rows = [] if self.path else _in_memory(source)
+        #: What `rows` left out.
+        self.notes: list[str] = []
+        # A Dataset lies on disk, and only the rows and columns in use come into memory.
+        self._dataset = source if _is_dataset(source) else None
+        self._rows = [] if self.path or self._dataset is not None else _in_memory(source)
 
     def columns(self) -> list[str]:
+        if self._dataset is not None:
+            return list(self._dataset.column_names)
         return list((read_examples(self.path) if self.path else self._rows)[0])
 
-    def rows(self, columns: Sequence[str], *, any_of: Sequence[str]) -> list[Row]:
-        """Every row, spelled as asked. Each has all of `columns` and at least one of `any_of`."""
+    def sample(self, columns: Sequence[str], size: int) -> list[Row]:
+        """Some rows, spread over the table, with their gaps."""
+        rows: Any = read_examples(self.path) if self.path else self._dataset or self._rows
+        return [
+            {name: rows[i].get(name) for name in columns}
+            for i in draw(size, len(rows), seed=0, text="sample")
+        ]
+
+    def rows(
+        self, columns: Sequence[str], *, any_of: Sequence[str], size: int | None, seed: int
+    ) -> list[Row]:
+        """Rows named as asked. Each has all of `columns` and at least one of `any_of`.
+
+        The last of `columns` is the answer. Of a Dataset, a seeded sample of `size` rows is read.
+        """
+        if self._dataset is not None:
+            self._rows = self._labelled([*any_of, *columns], size, seed)
         if len(any_of) == 1:
             columns, any_of = [*any_of, *columns], ()
         given = read_examples(self.path, columns=columns) if self.path else self._rows
@@ -40,6 +65,32 @@ class RowSource:
                     )
         return rows
 
+    def _labelled(self, columns: Sequence[str], size: int | None, seed: int) -> list[Row]:
+        assert self._dataset is not None
+        names = list(match_columns(columns, self.columns()).values())
+        dataset = self._dataset.select_columns(list(dict.fromkeys(names)))
+        answers = dataset.with_format("arrow")[:][names[-1]]
+        known = answers.is_valid().to_numpy(zero_copy_only=False)
+        if hasattr(dataset.features[names[-1]], "names"):  # In a ClassLabel, -1 hides the label.
+            known &= answers.fill_null(-1).to_numpy() >= 0
+        kept = np.flatnonzero(known)
+        if not len(kept):
+            raise InputError(
+                f"No row of {self.name} has a {names[-1]!r}. Name another split, as in NAME@dev."
+            )
+        if skipped := len(known) - len(kept):
+            self.notes.append(f"{skipped:,} rows of {self.name} have no label, and were skipped.")
+        if size and size < len(kept):
+            self.notes.append(
+                f"With a limit, {size:,} of the {len(kept):,} rows of {self.name} were read."
+            )
+            kept = kept[sorted(draw(size, len(kept), seed=seed, text="limit"))]
+        return _in_memory(dataset.select(kept))
+
+
+def _is_dataset(source: object) -> bool:
+    return "datasets" in sys.modules and isinstance(source, sys.modules["datasets"].Dataset)
+
 
 def _or_blank(value: Any) -> Any:
     if isinstance(value, float):  # A data frame turns a gap into NaN, and its integers into floats.
@@ -51,11 +102,16 @@ def row_sources(data: Any, examples: Any) -> tuple[RowSource, RowSource | None]:
     """The test rows, and the example rows where the user or the data set keeps them apart."""
     test, train, split = _splits(data)
     if examples is not None:
-        train = next(one for one in reversed(_splits(examples)[:2]) if one is not None)
+        named, learned, _ = _splits(examples)
+        train = named if learned is None or (_is_on_hub(examples) and "@" in examples) else learned
     table = RowSource(test, split=split)
     if _is_on_hub(data):
         table.name = data.removeprefix(HUB_PREFIX)
-    return table, None if train is None else RowSource(train)
+    if train is None:
+        return table, None
+    pool = RowSource(train)
+    pool.name = pool.name if pool.path else "the examples"
+    return table, pool
 
 
 def _is_on_hub(source: object) -> bool:
@@ -99,6 +155,7 @@ def _from_hub(spec: str) -> Any:
 
 def _in_memory(source: Any) -> list[Row]:
     rows = source.to_dict("records") if hasattr(source, "iloc") else source
+    rows = source.to_list() if _is_dataset(source) else rows
     rows = list(rows) if isinstance(rows, Iterable) else [rows]
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise InputError(

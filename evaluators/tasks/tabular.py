@@ -17,7 +17,7 @@ from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.holdout import comparable
-from evaluators.tasks.answer_kinds import infer_kind
+from evaluators.tasks.answer_kinds import infer_kind, rating_values
 from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout, named_columns
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
@@ -27,9 +27,11 @@ from evaluators.tasks.variants import OwnExamples
 
 Row = dict[str, Any]
 
-_GIVEN = (
-    "\0target"  # Holds the target in its own type, until the row becomes an item or an example.
-)
+# Holds the target in its own type, until the row becomes an item or an example.
+_GIVEN = "\0target"
+# With a limit on the items, a data set with millions of rows is not read whole. These sizes do
+# not follow the limit, so that a larger one still extends a smaller one.
+_POOL_SAMPLE, _TEST_SAMPLE = 100_000, 20_000
 
 
 def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
@@ -42,8 +44,15 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     columns = columns_for_prompt(table, own, options) if own else named_columns(table, options)
 
     is_split = needs_pool and example_table is None
-    test = _read(table, columns, as_examples=is_split)
-    pool = _read(example_table, columns, as_examples=True) if needs_pool and example_table else []
+    pool_size = options.limit and _POOL_SAMPLE
+    size = options.limit and max(2 * options.limit, _POOL_SAMPLE if is_split else _TEST_SAMPLE)
+    test = _read(table, columns, size, options.seed, as_examples=is_split)
+    # Even a pool that no prompt draws on says which answers there are.
+    pool = (
+        _read(example_table, columns, pool_size, options.seed, as_examples=needs_pool)
+        if example_table
+        else []
+    )
     if (
         not own
         and options.target is None
@@ -60,13 +69,16 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
             row.update({field: [] for field in own.messages if row.get(field) == ""})
             row.update({field: row[variable] for variable, field in own.inputs.items()})
     notes = [_how_it_is_read(columns, kind, labels)]
+    notes += [note for source in (table, example_table) if source for note in source.notes]
     if table.split:
         notes.append(f"The test items are the {table.split} split.")
     if is_split:
         total, (test, pool) = len(test), _halves(test, columns, options.seed)
         notes.append(f"Seed {options.seed} set {len(pool)} of the {total} rows aside as examples.")
-    elif options.examples is not None and not needs_pool:
-        notes.append("`examples` is unused, as the prompt has its own. Name `selectors` to use it.")
+    elif not needs_pool:
+        pool = []
+        if own and options.examples is not None:
+            notes.append("The prompt has its own examples. Name `selectors` to draw on `examples`.")
     layout = (
         Layout.of(options.prompt) or ChatLayout.of(options.prompt)
         if own
@@ -84,7 +96,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
             selection=Selection(input_keys=tuple(query_keys or columns.inputs), language="en"),
             cot=options.cot,
             kind=kind,
-            labels=labels if kind == "label" else None,
+            labels=None if kind == "yes_no" else labels or None,
             max_tokens=longest // 2 if longest // 2 > DEFAULT_MAX_TOKENS else None,
         ),
         answer_field=columns.target,
@@ -94,9 +106,11 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     )
 
 
-def _read(table: RowSource, columns: Columns, *, as_examples: bool) -> list[Row]:
+def _read(
+    table: RowSource, columns: Columns, size: int | None, seed: int, *, as_examples: bool
+) -> list[Row]:
     outputs = columns.outputs if as_examples else {columns.answer: columns.target}
-    given = table.rows([*outputs.values()], any_of=[*columns.inputs.values()])
+    given = table.rows([*outputs.values()], any_of=[*columns.inputs.values()], size=size, seed=seed)
     rows = [
         {field: row[name] for field, name in (columns.inputs | outputs).items()} for row in given
     ]
@@ -120,13 +134,25 @@ def _settle_answers(
     distinct = {repr([row[key] for key in columns.inputs]): row[answer] for row in rows}
     # A metric for translations judges the whole reply.
     is_read = options.metric in (None, "accuracy") or callable(options.metric)
-    kind = options.kind or (infer_kind([*distinct.values()]) if is_read else None)
+    shown = [str(one[answer]) for one in own_examples if answer in one]
+    kind = options.kind or (_inferred([*distinct.values()], options) if is_read else None)
+    if kind == "number":
+        return kind, rating_values(targets)
     if kind not in ("label", "yes_no"):
         return kind, ()
-    unified = unify_labels([*targets, *(str(one[answer]) for one in own_examples if answer in one)])
+    unified = unify_labels([*targets, *shown])
     for row, label in zip(rows, unified, strict=False):
         row[answer] = label
     return kind, tuple(sorted(set(unified), reverse=kind == "yes_no"))
+
+
+def _inferred(targets: list[str], options: TaskOptions) -> AnswerKind:
+    try:
+        return infer_kind(targets)
+    except InputError:
+        if callable(options.metric):  # It can judge unclear answers as they are.
+            return "text"
+        raise
 
 
 def _halves(rows: list[Row], columns: Columns, seed: int) -> tuple[list[Row], list[Row]]:
@@ -142,7 +168,7 @@ def _halves(rows: list[Row], columns: Columns, seed: int) -> tuple[list[Row], li
 
 def _item(row: Row, columns: Columns, kind: AnswerKind | None) -> Item:
     given = row[columns.answer]
-    target = given if kind in (None, "text", "label") else extract_answer(given, kind)
+    target = given if kind in (None, "text", "code", "label") else extract_answer(given, kind)
     if target is None:
         raise InputError(
             f"The answer {given!r} in the column {columns.target!r} cannot be read as {kind}. "

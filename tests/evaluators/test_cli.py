@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -135,3 +136,36 @@ def test_the_help_names_every_selector_and_metric(ensprompt):
 
     shown = ensprompt("compare", "--help").stdout
     assert [name for name in [*SELECTORS, *METRICS] if name not in shown] == []
+
+
+def test_repeated_options_add_up_or_are_refused(ensprompt, sheet, server):
+    command = ["compare", sheet, "--base-url", server.url, "--limit", 2, "--json"]
+    command += ["--model", "openai:a", "--model", "openai:b", "--selectors", "bm25"]
+    done = ensprompt(*command, "--formats", "err", "--formats", "err-fixed,word-syntax")
+
+    assert {request["model"] for request in server.requests} == {"a", "b"}
+    assert len(json.loads(done.stdout)["results"]) == 2 * 4
+    assert "--limit is given 2 times" in ensprompt(*command, "--limit", 3).stderr
+
+
+def test_escape_sequences_in_a_file_are_shown_as_text(ensprompt, tmp_path):
+    (file := tmp_path / "a.csv").write_text("q,a\x1b[2J\n" + "\x1b]0;x\x07 one,yes\ntwo\x9b,no\n")
+    prompt = ensprompt("prompt", file, "--examples", file, "-k", 2, "--text", "hi")
+    refusal = ensprompt("prompt", file, "--target", "none")
+
+    assert r"\x1b]0;x\x07 one" in prompt.stdout
+    assert r"a\x1b[2J" in refusal.stderr
+    assert not set(prompt.stdout + refusal.stderr) & set("\x1b\x07\x9b")
+
+
+def test_output_in_a_legacy_encoding_finishes(server, tmp_path):
+    rows = "".join(f"вопрос {i},{('да так', 'вовсе нет')[i % 2]}\n" for i in range(12))
+    (tmp_path / "ru.csv").write_text("text,label\n" + rows, encoding="utf-8")
+    command = [sys.executable, "-m", "evaluators.cli", "compare", tmp_path / "ru.csv"]
+    command += ["--model", "openai:m", "--base-url", server.url, "--out", tmp_path / "run"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+
+    assert (done.returncode, rb"\u0434\u0430" in done.stdout) == (0, True)
+    assert "да так" in (tmp_path / "run/report.html").read_text(encoding="utf-8")

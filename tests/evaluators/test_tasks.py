@@ -150,6 +150,37 @@ class TestDatasets:
         ] == [10, 20, 45]
         with pytest.raises(InputError, match="Unknown split 'dev'"):
             load_task(f"hf:{tmp_path}/set@dev")
+        task = load_task(f"hf:{tmp_path}/set@test", examples=f"hf:{tmp_path}/set@validation")
+        assert list(task.pool) == rows[90:100]
+
+    def test_unlabelled_rows_are_skipped_and_counted(self):
+        import datasets
+
+        features = datasets.Features(
+            text=datasets.Value("string"), label=datasets.ClassLabel(names=["bad", "good"])
+        )
+        data = datasets.Dataset.from_dict(
+            {"text": list("wxyz"), "label": [1, -1, 0, None]}, features
+        )
+        task = load_task(data, examples=data)
+
+        assert ([one.target for one in task.items], len(task.pool)) == (["good", "bad"], 2)
+        assert "2 rows of data have no label, and were skipped." in task.notes
+
+    def test_a_limit_reads_a_fair_sample_of_a_large_data_set(self):
+        import datasets
+
+        size = 60_000
+        columns = {
+            "text": list(map(str, range(size))),
+            "label": ["a b"] * (size // 2) + ["c d"] * (size // 2),
+        }
+        data = datasets.Dataset.from_dict(columns)
+        small, large = (load_task(data, examples=data.select([0]), limit=n) for n in (20, 40))
+
+        assert "With a limit, 20,000 of the 60,000 rows of data were read." in small.notes
+        assert {one.target for one in small.items} == {"a b", "c d"}
+        assert all(one in large.items for one in small.items)
 
 
 class TestTranslation:

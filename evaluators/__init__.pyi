@@ -3,6 +3,7 @@ from .attention import analyze_attention as analyze_attention
 from .attention import attention_weights as attention_weights
 from .evaluation import Evaluation as Evaluation
 from .evaluation import aevaluate as aevaluate
+from .evaluation import compare as compare
 from .evaluation import evaluate as evaluate
 from .metrics.base import Metric as Metric
 from .metrics.base import Prediction as Prediction
@@ -11,16 +12,15 @@ from .metrics.surface import BLEU as BLEU
 from .metrics.surface import ChrF as ChrF
 from .report.page import write_report as write_report
 from .results.findings import Findings as Findings
-from .results.loading import load_findings as load_findings
+from .results.findings import load_findings as load_findings
 from .results.statistics import PairedComparison as PairedComparison
 from .results.statistics import paired_comparison as paired_comparison
 from .study.dry_run import Forecast as Forecast
 from .study.dry_run import dry_run as dry_run
-from .study.run import compare as compare
 from .study.run import run_study as run_study
 from .study.spec import Study as Study
 from .study.spec import load_study as load_study
 from .tasks.loading import load_task as load_task
 from .tasks.task import Task as Task
-from .tuning.outcome import Tuning as Tuning
+from .tuning.tune import Tuning as Tuning
 from .tuning.tune import tune as tune

@@ -1,6 +1,7 @@
-"""Scores any Runnable, as it is."""
+"""`evaluate` scores any Runnable as it is. `compare` is a study of one task and one model."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -14,8 +15,11 @@ from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.prompts.stock import guard_examples
 from evaluators.execution.cells import Cell
 from evaluators.execution.runner import open_runner
+from evaluators.results.findings import Findings
 from evaluators.results.scoring import with_worst_scores
 from evaluators.results.tables import Summary
+from evaluators.study.run import run_study
+from evaluators.study.spec import ModelOptions, Study
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
 
@@ -76,3 +80,36 @@ def evaluate(
 async def aevaluate(chain: Runnable[Any, Any], task: Any, **options: Any) -> Evaluation:
     """`evaluate`, with the chain's async methods on the caller's event loop."""
     return await run_in_thread(partial(evaluate, chain, task, **options))
+
+
+def compare(
+    data: Any,
+    model: Any,
+    *,
+    formats: Sequence[str] = ("vanilla", "err"),
+    selectors: Sequence[str] = (),
+    k: int = 4,
+    seed: int = 0,
+    seeds: Sequence[int] | None = None,
+    cot: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    max_calls: int | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    **task_options: Any,
+) -> Findings:
+    """Score each format with each selector, and test it against Vanilla.
+
+    `data` and `task_options` are as for `load_task`; with `prompt=`, that prompt is the baseline.
+    `seed` decides the split, examples and nouns; `seeds` averages over several draws of the
+    last two. With `out`, replies, recipes and a report are saved there, and a rerun resumes.
+    """
+    study = Study.of(
+        tasks=[TaskOptions.of(data=data, seed=seed, **task_options)],
+        models=[ModelOptions.of(model, **model_options or {})],
+        formats=formats,
+        selectors=selectors,
+        k=k,
+        cot=cot,
+        seeds=seed if seeds is None else seeds,
+    )
+    return run_study(study, out, max_calls=max_calls)

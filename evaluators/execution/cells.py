@@ -22,8 +22,7 @@ from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome, replay
 from evaluators.store.keys import call_key, to_json
 from evaluators.store.rows import Reply
-from evaluators.tasks.task import Task
-from evaluators.tasks.variants import Variant
+from evaluators.tasks.task import Task, Variant
 
 TURN = 64
 

@@ -171,13 +171,13 @@ class Workers(Executor):
                 raise error.cause from None
             except (RayActorError, OutOfMemoryError) as error:
                 self._replenish(dead=worker)
-                last_words = str(error).strip().rpartition("\n")[2]
+                cause = str(error).strip().rpartition("\n")[2]
             else:
                 self._idle.put(worker)
                 return outcomes
         raise ModelError(
             f"{_MAX_DEATHS} Ray workers died on one batch. Check that each machine has this "
-            f"package and enough memory, and run again. Ray said: {last_words}"
+            f"package and enough memory, and run again. Ray said: {cause}"
         )
 
     def close(self) -> None:

@@ -15,8 +15,7 @@ from ensprompt_chains.concurrency import map_concurrently
 from evaluators.execution.cells import TURN, Cell, in_turns
 from evaluators.execution.dispatch import Dispatcher, Executor, Work
 from evaluators.metrics.named import Metrics
-from evaluators.results.findings import Findings
-from evaluators.results.loading import read_findings
+from evaluators.results.findings import Findings, read_findings
 from evaluators.results.scoring import ScoredCell, Scorer
 from evaluators.store.database import Store, open_store
 from evaluators.store.keys import ModelKeys, digest_of_rows, to_json

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
 from ensprompt_chains.errors import InputError, look_up
-from evaluators.metrics.accuracy import Accuracy, FunctionMetric
-from evaluators.metrics.base import Array, Metric, MetricLike, Prediction
+from evaluators.metrics.base import Accuracy, Array, FunctionMetric, Metric, MetricLike, Prediction
 from evaluators.metrics.comet import Comet
 from evaluators.metrics.surface import BLEU, ChrF
 

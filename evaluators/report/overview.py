@@ -40,7 +40,7 @@ class Overview:
         return {model: Overview(tables) for model, tables in models.items()}
 
     @property
-    def families(self) -> list["Overview"]:
+    def comparable_groups(self) -> list["Overview"]:
         """Groups of tables with one metric and the same variants, whose tasks can be averaged."""
         groups = defaultdict(list)
         for table in self.tables:
@@ -76,7 +76,7 @@ class Overview:
 
     @property
     def vanilla_means(self) -> dict[str, list[float | None]]:
-        """The paper's Table 2 for a family: each selector's mean over the tasks, by model."""
+        """The paper's Table 2 for a comparable group: each selector's mean over the tasks, by model."""
         return {
             condition(result): [
                 _mean([table.results[row].score for table in model.tables])

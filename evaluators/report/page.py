@@ -1,5 +1,7 @@
 """The report: one HTML file that needs no other file and no network."""
 
+from base64 import b64encode
+from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -8,15 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensprompt_chains import InputError
 from ensprompt_chains.paths import write_atomically
-from evaluators.report import display
-from evaluators.report.charts import charts
 from evaluators.report.disagreements import COMPACT_JSON, disagreements
-from evaluators.report.figures import save_figures
+from evaluators.report.figures import charts, save_figures
 from evaluators.report.overview import Overview, condition
 from evaluators.report.provenance import model_uses, shareable
 from evaluators.results import text
 from evaluators.results.findings import Findings
 from evaluators.results.statistics import ALPHA
+from evaluators.results.tables import Comparison, Table
 from evaluators.store.database import open_store
 
 # Prompts and replies get this much of the page, which keeps it quick to open and fit to mail.
@@ -36,8 +37,8 @@ def write_report(findings: Findings) -> Path:
         uses = model_uses(store, tables)
     # The figures set formats side by side, and a search's winner differs in more than its format.
     has_figures = findings.run.search is None and all(one.format for one in findings.results)
-    families = study.families if has_figures else []
-    figures = save_figures(chain(*map(charts, families)), folder / "figures")
+    groups = study.comparable_groups if has_figures else []
+    figures = save_figures(chain(*map(charts, groups)), folder / "figures")
     page = _environment().get_template("page.html")
     html = page.render(
         findings=findings,
@@ -63,12 +64,41 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = COMPACT_JSON
-    environment.globals.update(
-        condition=condition,
-        display=display,
-        text=text,
-        alpha=ALPHA,
-        run_folder=Path(),
-        zip=zip,
-    )
+    helpers = (condition, counted, named, share, extent, error_bar_positions, data_url, zip)
+    environment.globals.update({helper.__name__: helper for helper in helpers})
+    environment.globals.update(text=text, alpha=ALPHA, run_folder=Path())
     return environment
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def named(names: Sequence[str], noun: str) -> str:
+    """The name, if there is only one; else how many there are."""
+    return names[0] if len(names) == 1 else counted(len(names), noun)
+
+
+def share(count: int, total: int) -> str:
+    """A percentage that never rounds a few down to none."""
+    if not count:
+        return "0"
+    return "<0.1%" if count / total < 0.001 else f"{count / total:.1%}"
+
+
+def extent(values: Collection[float], table: Table) -> str:
+    """From the lowest value to the highest."""
+    ends = (min(values), max(values)) if values else ()
+    return " to ".join(dict.fromkeys(text.figure(end, is_share=table.is_share) for end in ends))
+
+
+def error_bar_positions(comparison: Comparison, table: Table) -> list[str]:
+    """Zero, then the low end, the gain and the high end, on the axis that a table's rows share."""
+    ends = [0, *(end for one in table.comparisons for end in (one.low, one.high))]
+    start, length = min(ends), max(ends) - min(ends)
+    points = (0, comparison.low, comparison.difference, comparison.high)
+    return [f"{(point - start) / length if length else 0.5:.1%}" for point in points]
+
+
+def data_url(svg: Path) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(svg.read_bytes()).decode()}"

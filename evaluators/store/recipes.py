@@ -6,7 +6,7 @@ from pathlib import Path
 from ensprompt_chains import Recipe
 from ensprompt_chains.chains.recipe import write_pool
 from evaluators.store.keys import digest, digest_of_rows
-from evaluators.tasks.variants import Examples, Variant
+from evaluators.tasks.task import Examples, Variant
 
 
 def file_name(*parts: str | None) -> str:

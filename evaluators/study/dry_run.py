@@ -13,8 +13,7 @@ from evaluators.execution.cells import Cell, in_turns
 from evaluators.store.database import FILE_NAME, NotBegunError, Store, open_store
 from evaluators.store.keys import ModelKeys
 from evaluators.store.rows import Reply
-from evaluators.study.plan import plan
-from evaluators.study.run import placed
+from evaluators.study.run import placed, plan
 from evaluators.study.spec import ModelOptions, Study
 from evaluators.terminal import columns, printable, progress_bar
 

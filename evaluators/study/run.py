@@ -1,20 +1,37 @@
-"""Runs a study. `compare` is a study of one task and one model."""
+"""Runs a study. It is checked whole, and its chains are built, before any weights are loaded."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from ensprompt_chains.errors import InputError, require
+from ensprompt_chains import FORMATS, InputError
+from ensprompt_chains.chains.recipe import Prompt
+from ensprompt_chains.errors import InputError, look_up, require
 from ensprompt_chains.models.registry import backend_named
 from evaluators.execution.cells import Cell
 from evaluators.execution.dispatch import Executor
 from evaluators.execution.runner import open_runner
+from evaluators.metrics.named import load_metric
 from evaluators.results.findings import Findings
-from evaluators.study.plan import plan
-from evaluators.study.spec import ModelOptions, Study
+from evaluators.store.recipes import file_name, recipe_name
+from evaluators.study.spec import MAX_VARIANTS, ModelOptions, Study
+from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
+from evaluators.tasks.task import Task, Variant, check_selectors, needs_pool
+from evaluators.tasks.translation import is_translation
+
+MAX_REPLIES = 50_000_000
+
+
+class _PlannedTask(NamedTuple):
+    """A task, with or without CoT, and every variant's prompt for it."""
+
+    task: Task
+    layout: str | None
+    variants: list[tuple[Variant, Prompt]]
 
 
 def run_study(
@@ -56,34 +73,82 @@ def placed(
         yield list(map(on_workers, models)), cluster.executor
 
 
-def compare(
-    data: Any,
-    model: Any,
-    *,
-    formats: Sequence[str] = ("vanilla", "err"),
-    selectors: Sequence[str] = (),
-    k: int = 4,
-    seed: int = 0,
-    seeds: Sequence[int] | None = None,
-    cot: bool = False,
-    out: str | os.PathLike[str] | None = None,
-    max_calls: int | None = None,
-    model_options: Mapping[str, Any] | None = None,
-    **task_options: Any,
-) -> Findings:
-    """Score each format with each selector, and test it against Vanilla.
+def plan(study: Study, models: Sequence[ModelOptions]) -> list[Cell]:
+    """The study's cells, model by model. `models` are the study's, as they are to be created."""
+    for name in study.formats:
+        look_up("format", name, FORMATS)
+    check_selectors(study.selectors)
+    _refuse_repeats("model", (model.label for model in models))
+    planned: dict[tuple[int, bool, str | None], _PlannedTask] = {}
+    plans = []
+    for model in models:
+        tasks = []
+        for (number, options), cot in product(enumerate(study.tasks), sorted(study.cot)):
+            layout = model.layout if is_translation(options) else None
+            if (number, cot, layout) not in planned:
+                planned[number, cot, layout] = _plan_task(study, options, cot, layout)
+            tasks.append(planned[number, cot, layout])
+        _refuse_repeats("task", (one.task.name for one in tasks[:: len(study.cot)]), key=_folder)
+        plans.append(tasks)
+    _check_size(sum(len(one.task.items) * len(one.variants) for own in plans for one in own))
+    return [cell for model, own in zip(models, plans, strict=True) for cell in _cells(model, own)]
 
-    `data` and `task_options` are as for `load_task`; with `prompt=`, that prompt is the baseline.
-    `seed` decides the split, examples and nouns; `seeds` averages over several draws of the
-    last two. With `out`, replies, recipes and a report are saved there, and a rerun resumes.
-    """
-    study = Study.of(
-        tasks=[TaskOptions.of(data=data, seed=seed, **task_options)],
-        models=[ModelOptions.of(model, **model_options or {})],
-        formats=formats,
-        selectors=selectors,
-        k=k,
-        cot=cot,
-        seeds=seed if seeds is None else seeds,
-    )
-    return run_study(study, out, max_calls=max_calls)
+
+def _cells(model: ModelOptions, tasks: Sequence[_PlannedTask]) -> list[Cell]:
+    model_for = model.create()
+    return [
+        Cell(
+            task,
+            variant.name,
+            variant.recipe.chain(template, model_for(variant.recipe.max_tokens)),
+            model.label,
+            model.concurrency,
+            variant,
+            recipe_name(task.name, layout, f"{variant.name}-seed{variant.recipe.seed}"),
+        )
+        for task, layout, variants in tasks
+        for variant, template in variants
+    ]
+
+
+def _check_size(replies: int) -> None:
+    if replies > MAX_REPLIES:
+        raise InputError(
+            f"The study has at least {replies:,} replies, and {MAX_REPLIES:,} is the most. "
+            "Split it, or set `limit`."
+        )
+
+
+def _plan_task(study: Study, options: TaskOptions, cot: bool, layout: str | None) -> _PlannedTask:
+    changes = {name: value for name, value in {"cot": cot, "layout": layout}.items() if value}
+    pooled = needs_pool(study.selectors, has_prompt=options.prompt is not None)
+    task = task_from(options.model_copy(update=changes), needs_pool=pooled)
+    load_metric(task.metric, language=task.target_language)  # A wrong name fails now.
+    selectors = task.with_baseline(study.selectors or task.selectors)
+    formats = dict.fromkeys(["vanilla", *study.formats])
+    if (count := len(selectors) * len(formats) * len(study.seeds) * len(study.cot)) > MAX_VARIANTS:
+        raise InputError(
+            f"Formats, selectors, CoT and seeds make {count:,} variants of {task.name}, and "
+            f"{MAX_VARIANTS:,} is the most. Split the study."
+        )
+    _check_size(count * len(task.items))
+    variants = [
+        task.variant(format, selector, k=study.k, seed=seed)
+        for selector, format, seed in product(selectors, formats, study.seeds)
+    ]
+    return _PlannedTask(task, layout, [(one, task.template(one)) for one in variants])
+
+
+def _folder(task: str) -> str:
+    return file_name(task).casefold()
+
+
+def _refuse_repeats(what: str, names: Iterable[str], key: Callable[[str], str] = str) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.get(key(name))) is not None:
+            called = (
+                repr(name) if other == name else f"{other!r} and {name!r}, too alike for folders"
+            )
+            raise InputError(f"Two {what}s are called {called}. Give each its own `name`.")
+        seen[key(name)] = name

@@ -24,7 +24,7 @@ from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
 
 MAX_VARIANTS = 10_000
-_SPELLINGS = dict.fromkeys(["max_new_tokens", "max_completion_tokens"], "max_tokens")
+_ALIASES = dict.fromkeys(["max_new_tokens", "max_completion_tokens"], "max_tokens")
 _BUNDLED = files(__package__).joinpath("paper")
 PAPER_STUDIES = {
     f"paper/{one.name.removesuffix('.toml')}": one for one in sorted(_BUNDLED.iterdir(), key=str)
@@ -66,7 +66,7 @@ class ModelOptions(BaseModel, frozen=True, extra="forbid"):
     @classmethod
     def of(cls, model: Any, **settings: Any) -> Self:
         """From a flat table, whose unknown keys go to `load_model`."""
-        settings = {_SPELLINGS.get(name, name): one for name, one in _given(settings).items()}
+        settings = {_ALIASES.get(name, name): one for name, one in _given(settings).items()}
         own = {name: settings.pop(name) for name in cls.model_fields if name in settings}
         if settings and not isinstance(model, str):
             raise InputError(f"{list(settings)} cannot be set on a model that is loaded already.")

@@ -1,22 +1,103 @@
 """The paper's nine question-answering benchmarks. A new one is a row in `BENCHMARKS`."""
 
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_lowercase
+from typing import Any
 
 from ensprompt_chains import AnswerKind, InputError, Layout, Pool, Recipe, Selection, extract_answer
-from evaluators.tasks import benchmark_rows as rows
-from evaluators.tasks.benchmark_rows import Row
 from evaluators.tasks.downloads import paper_file
 from evaluators.tasks.options import TaskOptions
-from evaluators.tasks.task import Item, Task, sampled
-from evaluators.tasks.variants import FixedExamples
+from evaluators.tasks.task import FixedExamples, Item, Task, sampled
 
+#: `question` and `answer`; `choices` and `options` (the choices as a list) for multiple choice;
+#: and `reasoning`, the whole worked answer, where the file has one.
+Row = dict[str, Any]
 _SMALL_POOL = 20
+
+
+def _records(path: Path) -> list[Row]:
+    text = path.read_text(encoding="utf-8")
+    if path.suffix == ".json":
+        return list(json.loads(text)["examples"])
+    return [json.loads(line) for line in text.split("\n") if line.strip()]
+
+
+def _lettered(question: str, options: Iterable[str], right: int) -> Row:
+    options = list(options)
+    lines = [f"({letter}) {text}" for letter, text in zip(ascii_lowercase, options, strict=False)]
+    answer = f"({ascii_lowercase[right]})"
+    return {"question": question, "choices": "\n".join(lines), "options": options, "answer": answer}
+
+
+def _worked(record: Row) -> Row:
+    """The authors' own multiple-choice examples."""
+    answer = re.findall(r"\([a-e]\)", record["A"])[-1]
+    return {
+        "question": record["Q"],
+        "choices": record["Answer Choices"],
+        "answer": answer,
+        "reasoning": record["A"],
+    }
+
+
+def _csqa(record: Row) -> Row:
+    question = record["question"]
+    options = [choice["text"] for choice in question["choices"]]
+    return _lettered(question["stem"], options, "ABCDE".index(record["answerKey"]))
+
+
+def _aqua(record: Row) -> Row:
+    options = [option[2:] for option in record["options"]]
+    row = _lettered(record["question"], options, "ABCDE".index(record["correct"]))
+    return row | {"choices": " ".join(map("({}) {}".format, "ABCDE", options))}
+
+
+def _gsm8k(record: Row) -> Row:
+    steps, _, answer = record["answer"].partition("\n#### ")
+    sentences = [step.removesuffix(".") + "." for step in steps.split("\n")]
+    reasoning = "".join(f"{i}): {sentence} " for i, sentence in enumerate(sentences, 1))
+    return {"question": record["question"], "answer": answer, "reasoning": reasoning}
+
+
+def _big_bench(record: Row) -> Row:
+    scores = record["target_scores"]
+    row = {"question": record["input"], "answer": max(scores, key=scores.get).lower()}
+    return row | {"reasoning": record["A"]} if "A" in record else row
+
+
+def _sports(record: Row) -> Row:
+    return _big_bench(record) | {"question": record["input"] + "."}
+
+
+def _strategyqa(record: Row) -> Row:
+    row = _big_bench(record)
+    facts = record["target"].partition(". ")[2]
+    return row | {"reasoning": f"{facts} So the answer is {row['answer']}."}
+
+
+def _big_bench_choices(record: Row) -> Row:
+    scores = record["target_scores"]
+    row = _lettered(record["input"], scores, list(scores.values()).index(1))
+    if "A" in record:
+        row["reasoning"] = f"{record['A']} So the answer is {row['answer']}."
+    return row
+
+
+def _known_unknowns(record: Row) -> Row:
+    row = _big_bench_choices(record)
+    if "A" in record:
+        facts = record["A"].rpartition(" So the answer is")[0]
+        row["reasoning"] = f"{facts} So the answer should be {row['answer']}."
+    return row
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Where a benchmark's files are, and how the paper spells its prompts."""
+    """Where a benchmark's files are, and how the paper words its prompts."""
 
     folder: str
     read: Callable[[Row], Row]
@@ -58,45 +139,45 @@ _CHOOSE = "Read the question and choose the correct answer."
 
 BENCHMARKS = {
     "csqa": Benchmark(
-        "commonsense/csqa", rows.csqa, "choice", _CHOOSE,
+        "commonsense/csqa", _csqa, "choice", _CHOOSE,
         test="dev_rand_split.jsonl", train="train_rand_split_original",
         worked="train_rand_split_reasoning.jsonl",
     ),
     "strategyqa": Benchmark(
-        "commonsense/strategyqa", rows.strategyqa, "yes_no",
+        "commonsense/strategyqa", _strategyqa, "yes_no",
         "Read the question and answer yes or no.",
         test="strategyqa_test.json", train="strategyqa_train.json",
     ),
     "date": Benchmark(
-        "commonsense/date", rows.big_bench, "date",
+        "commonsense/date", _big_bench, "date",
         "Answer question or questions about date inference.",
     ),
     "sports": Benchmark(
-        "commonsense/sports", rows.sports, "label",
+        "commonsense/sports", _sports, "label",
         "Determine whether a statement is plausible or implausible.",
         labels=("plausible", "implausible"), line="Statement", noun="statement",
         answer="The statement is {answer}.",
     ),
     "logical-fallacy": Benchmark(
-        "logic/logical_fallacy_detection", rows.big_bench, "label",
+        "logic/logical_fallacy_detection", _big_bench, "label",
         "You are an AI. Read the input and give your answer.",
         labels=("valid", "invalid"), line="Input", noun="input",
     ),
     "three-objects": Benchmark(
-        "logic/three_objects", rows.big_bench_choices, "choice",
+        "logic/three_objects", _big_bench_choices, "choice",
         "Read the statement and choose the correct answer.",
         line="Statement", noun="statement",
     ),
     "gsm8k": Benchmark(
-        "math/gsm8k", rows.gsm8k, "number", "Read the question and give your answer.",
+        "math/gsm8k", _gsm8k, "number", "Read the question and give your answer.",
         test="test.jsonl", train="train.jsonl", shown=(1649, 407, 4023, 3580), reasoning_line=True,
     ),
     "aqua": Benchmark(
-        "math/aqua", rows.aqua, "choice", _CHOOSE,
+        "math/aqua", _aqua, "choice", _CHOOSE,
         test="test.jsonl", train="train.jsonl", worked="train.jsonl",
     ),
     "known-unknowns": Benchmark(
-        "hallucination/known_unknowns", rows.known_unknowns, "choice",
+        "hallucination/known_unknowns", _known_unknowns, "choice",
         "Read the question and choose the proper answer.",
         line="Statement", answer="The answer should be {answer}.",
     ),
@@ -115,7 +196,7 @@ def benchmark_task(options: TaskOptions) -> Task:
         path = paper_file(f"qa/data/{benchmark.folder}/{name}", options.data_dir)
         try:
             return list(
-                map(rows.worked if name == benchmark.worked else benchmark.read, rows.records(path))
+                map(_worked if name == benchmark.worked else benchmark.read, _records(path))
             )
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error!r:.80}). Fetch it again.") from None

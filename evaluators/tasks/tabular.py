@@ -22,8 +22,7 @@ from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
 from evaluators.tasks.sources import RowSource, row_sources
-from evaluators.tasks.task import Item, Task, sampled
-from evaluators.tasks.variants import OwnExamples
+from evaluators.tasks.task import Item, OwnExamples, Task, sampled
 
 Row = dict[str, Any]
 

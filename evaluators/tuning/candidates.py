@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from ensprompt_chains import FORMATS, InputError
 from ensprompt_chains.errors import explain_invalid, look_up
 from evaluators.study.spec import Several
-from evaluators.tasks.task import Task
-from evaluators.tasks.variants import ExampleSource, Variant, check_selectors
+from evaluators.tasks.task import ExampleSource, Task, Variant, check_selectors
 
 MAX_CANDIDATES = 2000
 _DEFAULT_K = 4

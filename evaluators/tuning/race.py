@@ -1,4 +1,4 @@
-"""A paired race, in which alike candidates lend each other evidence. It knows only numbers."""
+"""A paired race, with a Gaussian process that shares evidence among similar candidates."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from evaluators.metrics.base import Array
 
 # These were chosen on simulated grids and on benchmarks/grids/trec.jsonl.
 _ROUNDS = 12
-_FIRST_FIELD = 16
+_FIRST_ROUND_CANDIDATES = 16
 # The variance of the candidates' true means, as a share of that of one score.
 _BETWEEN_CANDIDATES = 0.08
 # How much of a candidate's quality, and of its noise on one item, follows from its traits.
@@ -37,10 +37,10 @@ class Outcomes(NamedTuple):
 def schedule(candidates: int, items: int, budget: int) -> list[Round]:
     """Rounds of equal cost, with ever fewer candidates on ever more items."""
     rounds, used = [], 0
-    for number, field in enumerate(np.geomspace(_FIRST_FIELD, 2, _ROUNDS).round()):
+    for number, width in enumerate(np.geomspace(_FIRST_ROUND_CANDIDATES, 2, _ROUNDS).round()):
         calls = budget // (_ROUNDS - number)
         # Where items are scarcer than calls, more candidates share each one.
-        size = min(max(int(field), budget // max(items - used, 1)), candidates, calls)
+        size = min(max(int(width), budget // max(items - used, 1)), candidates, calls)
         if size > 1 and (count := min(calls // size, items - used)):
             rounds.append(Round(size, range(used, used + count)))
             budget, used = budget - size * count, used + count
@@ -65,18 +65,18 @@ def race(
         # Thompson sampling, with shrinking variance: a loser can come back early on, and only
         # the leaders run at the end.
         deviation = spread * (1 - number / len(rounds))
-        field: list[int] = []
+        running: list[int] = []
         for sample in posterior.sample(size, deviation, rng):
-            sample[field] = -np.inf
-            field.append(int(sample.argmax()))
-        scores, costs = play(field, positions)
+            sample[running] = -np.inf
+            running.append(int(sample.argmax()))
+        scores, costs = play(running, positions)
         if not scores.size:
             continue
-        posterior.observe(field, scores)
+        posterior.observe(running, scores)
         seen.append(scores.ravel())
         spread = float(np.concatenate(seen).std()) or 1.0
-        spent[field] += costs.sum(1)
-        asked[field] += scores.shape[1]
+        spent[running] += costs.sum(1)
+        asked[running] += scores.shape[1]
     if not (tried := asked.nonzero()[0]).size:
         return 0
     price = _PRICE_OF_DOUBLING * spread * np.log2(1 + spent[tried] / asked[tried])

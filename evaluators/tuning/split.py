@@ -9,7 +9,7 @@ from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.holdout import comparable
 from evaluators.tasks.task import Item, Task
 
-FEWEST_ITEMS = 12  # Half of them confirm, and fewer than six can never show a gain.
+MIN_ITEMS = 12  # Half of them confirm, and fewer than six can never show a gain.
 
 Question = tuple[str, ...]
 
@@ -45,9 +45,9 @@ def split(tasks: Sequence[Task], seed: int) -> Split:
     for questions in map(set, pooled):
         for asked in [one for one in items if one in questions][len(questions) // 2 :]:
             del items[asked]
-    if len(items) < FEWEST_ITEMS:
+    if len(items) < MIN_ITEMS:
         raise InputError(
-            f"Tuning needs at least {FEWEST_ITEMS} distinct items besides the examples, and "
+            f"Tuning needs at least {MIN_ITEMS} distinct items besides the examples, and "
             f"{first.name} has {len(items)}. Give more rows or raise `limit`."
         )
     dealt = list(items.values())

@@ -14,8 +14,7 @@ import pytest
 
 from ensprompt_chains.errors import InputError, ModelError
 from evaluators.metrics.base import Prediction
-from evaluators.metrics.comet import Comet, comet_python
-from evaluators.metrics.comet.client import Worker
+from evaluators.metrics.comet import Comet, Worker, comet_python
 
 
 def words(count):

@@ -18,7 +18,7 @@ from evaluators.execution.dispatch import Executor
 from evaluators.execution.runner import open_runner
 from evaluators.terminal import progress_bar
 from evaluators.tuning.candidates import Space
-from evaluators.tuning.rounds import Rounds
+from evaluators.tuning.race import Rounds
 
 MODEL = "huggingface:HuggingFaceTB/SmolLM2-135M-Instruct"
 SPACE = Space(k=(2, 4), seeds=(0, 1))

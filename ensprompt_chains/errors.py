@@ -5,9 +5,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from pydantic import ValidationError
+    from pydantic import BaseModel, ValidationError
 
 T = TypeVar("T")
+M = TypeVar("M", bound="BaseModel")
 
 # docs/limits.md lists these with the other limits.
 MAX_CHARACTERS = 10_000_000
@@ -69,12 +70,25 @@ def look_up(what: str, name: str, table: Mapping[str, T]) -> T:
     return table[name]
 
 
+def given(options: Mapping[str, T | None]) -> dict[str, T]:
+    """The options without those that are None, which stands for the default."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def validated(what: str, model: type[M], fields: Mapping[str, object]) -> M:
+    """A pydantic model from a user's values, or an error that names the wrong ones."""
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise explain_invalid(what, error) from None
+
+
 def explain_invalid(what: str, error: "ValidationError") -> InputError:
     """Pydantic's report as short sentences, without the values, which may be secrets."""
     faults = [
-        f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".lstrip(
-            ": "
-        )
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
         for fault in error.errors()[:5]
     ]
-    return InputError(f"{what} is not valid. {'; '.join(faults)}")
+    return InputError(f"{what} is not valid. {'; '.join(one.lstrip(': ') for one in faults)}")

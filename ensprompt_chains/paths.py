@@ -1,8 +1,11 @@
 """Where downloads and compiled code are kept, and how a file is written whole or not at all."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+from uuid import uuid4
 
 from platformdirs import user_cache_dir
 
@@ -11,10 +14,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ENSPROMPT_CACHE") or user_cache_dir("ensprompt"))
 
 
-def write_atomically(path: Path, texts: Iterable[str]) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is whole. Writers never share one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.partial")
-    # Half of a surrogate pair is no UTF-8. Its escape reads back as itself in JSON.
-    with unfinished.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-        file.writelines(texts)
-    unfinished.replace(path)
+    draft = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, texts: Iterable[str]) -> None:
+    with replacing(path) as file:
+        # Half of a surrogate pair is no UTF-8. Its escape reads back as itself in JSON.
+        file.writelines(text.encode(errors="backslashreplace") for text in texts)

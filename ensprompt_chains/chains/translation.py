@@ -59,7 +59,8 @@ def translation_chain(
     `pairs` holds `(source, target)` tuples or dicts with those keys, or is a selector of them.
     """
     recipe = translation_recipe(source_language, target_language, layout=layout)
-    selection = _selection(source_language).replace(selector=selector, k=k, seed=seed)
+    assert recipe.selection is not None
+    selection = recipe.selection.replace(selector=selector, k=k, seed=seed)
     if isinstance(pairs, BaseExampleSelector):
         source = adapt(pairs)
     else:
@@ -82,13 +83,8 @@ def translation_recipe(
         for field, text in look_up("layout", layout, _LAYOUTS)
         if isinstance(text, str)
     }
-    return Recipe(
-        layout=Layout.model_validate(filled), selection=_selection(source_language), best_last=True
-    )
-
-
-def _selection(source_language: str) -> Selection:
-    return Selection(input_keys=("source",), language=_language(source_language).code)
+    selection = Selection(input_keys=("source",), language=source.code)
+    return Recipe(layout=Layout.model_validate(filled), selection=selection, best_last=True)
 
 
 def translation_examples(pairs: Iterable[Pair]) -> Iterator[Example]:

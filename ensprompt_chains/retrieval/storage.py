@@ -11,12 +11,12 @@ import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 from xxhash import xxh3_64
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.paths import replacing
 from ensprompt_chains.retrieval.arrays import Arrays
 
 _FILE = "index.bin"
@@ -30,20 +30,15 @@ _REMEDY = "Build it again with save() or `ensprompt index`."
 
 def write_folder(folder: Path, settings: Mapping[str, Any], parts: Mapping[str, Arrays]) -> None:
     """Replace the folder's index in one step. Whoever has the old one open keeps it."""
-    draft, checksum = folder / f".{_FILE}.{uuid4().hex}", xxh3_64()
+    checksum = xxh3_64()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                for piece in _pieces(settings, parts):
-                    file.write(piece)
-                    checksum.update(piece)
-                file.write(checksum.digest())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(folder / _FILE)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(folder / _FILE) as file:
+            for piece in _pieces(settings, parts):
+                file.write(piece)
+                checksum.update(piece)
+            file.write(checksum.digest())
+            file.flush()
+            os.fsync(file.fileno())
     except OSError as error:
         raise InputError(f"Cannot save an index in {folder}: {error.strerror}.") from error
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, PositiveInt, ValidationError, field_validator
+from pydantic import BaseModel, PositiveInt, field_validator
 
 import ensprompt_chains
-from ensprompt_chains.errors import InputError, explain_invalid, unknown
+from ensprompt_chains.errors import InputError, unknown, validated
 from ensprompt_chains.retrieval.pool import Pool
 from ensprompt_chains.selectors.adapters import ListedExamples
 from ensprompt_chains.selectors.base import ExampleSelector
@@ -35,10 +35,7 @@ class Selection(BaseModel, frozen=True, extra="forbid"):
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
-        try:
-            return self.model_validate(dict(self) | changes)
-        except ValidationError as error:
-            raise explain_invalid("The selection", error) from None
+        return validated("The selection", type(self), dict(self) | changes)
 
     def build(self, examples: Iterable[Mapping[str, Any]]) -> ExampleSelector:
         """The selector over these examples. `fixed` shows them all, in their order."""

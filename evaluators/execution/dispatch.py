@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from ensprompt_chains.concurrency import caller_loop, with_caller_loop
 from ensprompt_chains.models.backend import Backend
@@ -78,7 +78,7 @@ class Dispatcher:
     def run(self, max_calls: int | None = None) -> None:
         """Make the missing calls, or at most `max_calls` more of them."""
         limit = None if max_calls is None else self.calls + max_calls
-        with _InFlight(self.executor) as batches:
+        with closing(_InFlight(self.executor)) as batches:
             try:
                 while self.has_work() and self.calls != limit and not self.gave_up:
                     if len(batches) < self.executor.concurrency:
@@ -165,11 +165,8 @@ class _InFlight:
         self._arrived: SimpleQueue[tuple[_Batch, list[Outcome] | BaseException]] = SimpleQueue()
         self._count = self._threads = 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for _thread in range(self._threads):
+    def close(self) -> None:
+        for _ in range(self._threads):
             self._sent.put(None)
 
     def __len__(self) -> int:

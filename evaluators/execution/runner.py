@@ -89,7 +89,7 @@ class Runner:
         return self.conclude(run, notes)
 
     def add(self, cells: Sequence[Cell]) -> None:
-        """Enter cells in the store, and save their recipes."""
+        """Add cells to the store, and save their recipes."""
         for cell in cells:
             cell.model_id = self.store.add_model(self._keys.of(cell.backend.runnable))
             cell.id = self.store.add_cell(self._task_id(cell.task), cell.model_id, self._row(cell))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from evaluators.results.tables import Comparison, Result, Table, Verdict
+from evaluators.results.tables import Result, Subject, Table, Verdict
 
 _MANY_UNPARSED = 0.2
 
@@ -76,7 +76,7 @@ class Overview:
 
     @property
     def vanilla_means(self) -> dict[str, list[float | None]]:
-        """The paper's Table 2 for a comparable group: each selector's mean over the tasks, by model."""
+        """The paper's Table 2: each selector's mean over comparable tasks, by model."""
         return {
             condition(result): [
                 _mean([table.results[row].score for table in model.tables])
@@ -91,7 +91,7 @@ class Overview:
         return [result for table in self.tables for result in table.results]
 
 
-def condition(variant: Result | Comparison) -> str:
+def condition(variant: Subject) -> str:
     """What a format and its Vanilla baseline have in common."""
     return variant.selector + " with CoT" * variant.cot
 

@@ -1,7 +1,11 @@
 """The report: one HTML file that needs no other file and no network."""
 
+import json
+import re
 from base64 import b64encode
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -13,15 +17,27 @@ from ensprompt_chains.paths import write_atomically
 from evaluators.report.disagreements import COMPACT_JSON, disagreements
 from evaluators.report.figures import charts, save_figures
 from evaluators.report.overview import Overview, condition
-from evaluators.report.provenance import model_uses, shareable
 from evaluators.results import text
 from evaluators.results.findings import Findings
 from evaluators.results.statistics import ALPHA
 from evaluators.results.tables import Comparison, Table
-from evaluators.store.database import open_store
+from evaluators.store.database import Store, open_store
 
+# An absolute path up to its last separator. The slashes of a URL or of "yes/no" start none.
+_FOLDERS = re.compile(r"""(?<![^\s:='"(|])(?:/|[A-Za-z]:[/\\]+)(?:[\w.~][\w .@+~-]*[/\\]+)+""")
 # Prompts and replies get this much of the page, which keeps it quick to open and fit to mail.
 _ITEM_BYTES = 8_000_000
+
+
+@dataclass
+class ModelUse:
+    """A model's settings, and its calls. A prompt that variants or seeds share counts once."""
+
+    #: Each setting's values, which can differ between tasks.
+    settings: dict[str, list[str]] = field(default_factory=dict)
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
 
 
 def write_report(findings: Findings) -> Path:
@@ -29,12 +45,12 @@ def write_report(findings: Findings) -> Path:
     folder = findings.folder
     if folder is None:
         raise InputError("A report needs a run folder. Pass `out=` to `compare` or `run_study`.")
-    findings = shareable(findings)
+    findings = _shareable(findings)
     tables, study = findings.tables, Overview(findings.tables)
     with open_store(folder, to_run=False) as store:
         cases = [disagreements(store, one, budget=_ITEM_BYTES // len(tables)) for one in tables]
         first_cells = [store.cell(table.results[0].cells[0]) for table in tables]
-        uses = model_uses(store, tables)
+        uses = _model_uses(store, tables)
     # The figures set formats side by side, and a search's winner differs in more than its format.
     has_figures = findings.run.search is None and all(one.format for one in findings.results)
     groups = study.comparable_groups if has_figures else []
@@ -52,6 +68,53 @@ def write_report(findings: Findings) -> Path:
     )
     write_atomically(folder / "report.html", [html])
     return folder / "report.html"
+
+
+def _shareable(findings: Findings) -> Findings:
+    """The findings with no absolute path in a name or a note."""
+    names, taken = {}, Counter[str]()
+    for model in dict.fromkeys(table.model for table in findings.tables):
+        name = _without_folders(model)
+        taken[name] += 1
+        names[model] = name if taken[name] == 1 else f"{name} ({taken[name]})"
+    tables = [
+        replace(
+            table,
+            task=_without_folders(table.task),
+            model=names[table.model],
+            signature=_without_folders(table.signature),
+            notes=list(map(_without_folders, table.notes)),
+        )
+        for table in findings.tables
+    ]
+    return replace(findings, tables=tables, notes=list(map(_without_folders, findings.notes)))
+
+
+def _model_uses(store: Store, tables: Iterable[Table]) -> dict[str, ModelUse]:
+    cells: dict[str, list[int]] = defaultdict(list)
+    for table in tables:
+        cells[table.model] += [cell for result in table.results for cell in result.cells]
+    return {model: _use(store, own) for model, own in cells.items()}
+
+
+def _use(store: Store, cells: Iterable[int]) -> ModelUse:
+    use, counted = ModelUse(), set()
+    for cell in cells:
+        for name, value in store.cell(cell).model.items():
+            text = _without_folders(json.dumps(value, ensure_ascii=False))
+            if text not in use.settings.setdefault(name, []):
+                use.settings[name].append(text)
+        for trial in store.trials(cell):
+            was_made = trial.call and (trial.reply is not None or trial.error is not None)
+            if was_made and trial.call not in counted:
+                counted.add(trial.call)
+                use.input_tokens += trial.input_tokens or 0
+                use.output_tokens += trial.output_tokens or 0
+    return replace(use, calls=len(counted))
+
+
+def _without_folders(text: str) -> str:
+    return _FOLDERS.sub("…/", text)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from evaluators.metrics.base import Array, Metric
 from evaluators.results.scoring import ScoredCell, with_worst_scores
 from evaluators.results.statistics import ALPHA, estimate, holm, paired_comparison
-from evaluators.results.tables import Comparison, Result, Table, Verdict
+from evaluators.results.tables import Comparison, Result, Subject, Table, Verdict
 from evaluators.tasks.task import Item
 
 #: Past this share of the items, faults of the service could have decided the outcome.
@@ -101,6 +101,7 @@ def _scores(
 def _result(seeds: Sequence[ScoredCell], metric: Metric, **scores: Any) -> Result:
     task, row = seeds[0].cell.task, seeds[0].cell.row
     reading = {"kind": task.kind, "choices": task.labels and list(task.labels)}
+    scores |= {name: sum(one.counts[name] for one in seeds) for name in _COUNTS}
     return Result(
         task=task.name,
         model=row.model,
@@ -113,7 +114,7 @@ def _result(seeds: Sequence[ScoredCell], metric: Metric, **scores: Any) -> Resul
         needs_prompt=row.needs_prompt,
         reading={name: value for name, value in reading.items() if value not in (None, "text")},
         cells=tuple(one.cell.id for one in seeds),
-        **scores | {name: sum(one.counts[name] for one in seeds) for name in _COUNTS},
+        **scores,
     )
 
 
@@ -149,7 +150,7 @@ def _comparisons(
     size: int,
     is_inconclusive: bool,
 ) -> list[Comparison]:
-    """Each variant against its nearest Vanilla and against the baseline, as one Holm family."""
+    """Each variant against its nearest Vanilla and the baseline, Holm-corrected together."""
     pairs = [
         (result, baseline)
         for result in results[1:]
@@ -167,10 +168,9 @@ def _comparisons(
         for result, baseline in pairs
     ]
     corrected = holm([test.p_value for test in tests])
-    described = ("task", "model", "variant", "format", "selector", "cot")
     return [
         Comparison(
-            **{name: getattr(result, name) for name in described},
+            **{one.name: getattr(result, one.name) for one in fields(Subject)},
             **vars(replace(test, p_value=p_value)),
             baseline=baseline,
             left_out=size - test.n,

@@ -95,6 +95,8 @@ def read_findings(
         scorer = Scorer(store, metrics.get(name, task.target_language), name, objects or {})
         signature = run.signatures[task.name] if metric is None else scorer.metric.signature
         stored_as = name if is_custom(name) else signature
+        if metric is not None and is_custom(name):  # It may share the name of the run's own.
+            stored_as = f"again:{name}"
         scored = [scorer.score(cell, items, stored_as) for cell in cells]
         tables.append(tabulate(scored, items, scorer.metric, signature, stored_as))
         every += scored

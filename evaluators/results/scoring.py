@@ -102,15 +102,10 @@ class Scorer:
         shown = {
             i: one if isinstance(one, str | None) else to_json(one) for i, one in answers.items()
         }
-        # A user's function may have changed under its name, so only its absence allows reuse.
         rows = {
             trial.position: np.frombuffer(trial.statistics, "<f8")
             for trial in trials
-            if trial.statistics
-            and (
-                not self.metric.can_score
-                or (not is_custom(self.name) and trial.answer == shown[trial.position])
-            )
+            if trial.statistics and self._can_reuse(trial, shown[trial.position])
         }
         if new := {one.position: one for one in trials if one.position not in rows}:
             predictions = [
@@ -133,6 +128,13 @@ class Scorer:
         if rows:
             statistics[list(rows)] = list(rows.values())
         return statistics
+
+    def _can_reuse(self, trial: Trial, answer: str | None) -> bool:
+        if self.metric.can_score:  # A user's own may have changed under its name.
+            return not is_custom(self.name) and trial.answer == answer
+        # Without the metric only a mean can be taken, so each statistic must be the item's score.
+        statistics = np.frombuffer(trial.statistics or b"", "<f8").tolist()
+        return statistics in ([trial.score], [-np.inf])
 
 
 def with_worst_scores(statistics: Sequence[Array]) -> list[Array]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from evaluators.results.statistics import PairedComparison
+
 Verdict = Literal["better", "worse", "no detectable difference", "inconclusive"]
 
 
@@ -27,8 +29,8 @@ class Summary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Summary):
-    """One variant's score, averaged over its seeds. Counts of replies add up over the seeds."""
+class Subject:
+    """What a result or a comparison is about."""
 
     task: str
     model: str
@@ -36,6 +38,12 @@ class Result(Summary):
     format: str
     selector: str
     cot: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Subject, Summary):
+    """One variant's score, averaged over its seeds. Counts of replies add up over the seeds."""
+
     #: Replies still to be asked for, in a run that was cut short.
     pending: int
     #: Prompts that lost examples to fit the model's context.
@@ -54,29 +62,14 @@ class Result(Summary):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """A variant against its Vanilla baseline, on the items of their table."""
+class Comparison(PairedComparison, Subject):
+    """A variant against its baseline. The verdict rests on `p_value`, which is Holm-corrected."""
 
-    task: str
-    model: str
-    variant: str
-    format: str
-    selector: str
-    cot: bool
     baseline: str
-    n: int
     #: Items that some variant has no outcome for.
     left_out: int
-    difference: float
-    low: float
-    high: float
-    #: Holm-corrected across the table's comparisons. The verdict rests on this.
-    p_value: float
     uncorrected_p_value: float
-    test: str
     verdict: Verdict
-    #: The smallest difference that these items could have shown; None if they could show none.
-    detectable: float | None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from evaluators.results.tables import Comparison, Result, Table
 from evaluators.terminal import columns, printable
 
+_COUNTS = {"unparsed": "unparsed", "cut_off": "cut off", "rejected": "rejected", "errors": "failed"}
 _METHOD = (
     "Brackets are 95% intervals. p-values are paired and Holm-corrected within each table. "
     "Unparsed, cut-off and rejected replies count as wrong."
@@ -86,15 +87,9 @@ def tables_as_text(tables: Sequence[Table], folder: Path | None, notes: Sequence
 
 def _as_text(table: Table, folder: Path | None) -> str:
     heading = f"{table.metric} (%)" if table.is_share else table.metric
-    titles = {
-        "unparsed": "unparsed",
-        "cut_off": "cut off",
-        "rejected": "rejected",
-        "errors": "failed",
-    }
     counts = {
         title: values
-        for name, title in titles.items()
+        for name, title in _COUNTS.items()
         if any(values := [getattr(one, name) for one in table.results]) or name == "unparsed"
     }
     scores = [

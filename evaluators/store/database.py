@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ _REPLY = ", ".join(["reply", *Reply._fields[1:]])
 
 
 class NotBegunError(InputError):
-    """The store was made, but its first run ended before it had entered anything."""
+    """The store was made, but its first run ended before it had stored anything."""
 
     def __init__(self) -> None:
         super().__init__("The run stopped before it began. Start it again.")
@@ -42,7 +42,7 @@ def open_store(folder: Path | None, *, to_run: bool) -> Iterator["Store"]:
     try:
         with ExitStack() as stack:
             if path and to_run:
-                stack.enter_context(_only_run_in(path.parent))
+                stack.enter_context(_lock(path.parent))
             # SQLite keeps a nameless database in a temporary file, not in memory.
             database = stack.enter_context(closing(sqlite3.connect(path or "", timeout=60)))
             _prepare(database, path, to_run=to_run)
@@ -58,20 +58,17 @@ def open_store(folder: Path | None, *, to_run: bool) -> Iterator["Store"]:
         raise InputError(f"Cannot use {path or 'a temporary store'}: {error}. {remedy}") from None
 
 
-@contextmanager
-def _only_run_in(folder: Path) -> Iterator[None]:
+def _lock(folder: Path) -> AbstractContextManager[Any]:
     require("eval", "filelock")
     from filelock import FileLock, Timeout
 
     folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
-        except Timeout:
-            raise InputError(
-                f"Another run is using {folder}. Wait for it, or use another folder."
-            ) from None
-        yield
+    try:
+        return FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another run is using {folder}. Wait for it, or use another folder."
+        ) from None
 
 
 def _prepare(database: sqlite3.Connection, path: Path | None, *, to_run: bool) -> None:
@@ -138,8 +135,8 @@ class Store:
     def find_model(self, key: ModelKey) -> bytes:
         """The id under which this model's replies are stored, or will be."""
         query = "SELECT id, info FROM models WHERE fingerprint IS ? ORDER BY rowid DESC"
-        for model, _ in self._run(query, [key.fingerprint]):
-            return bytes(model)
+        if known := self._run(query, [key.fingerprint]).fetchone():
+            return bytes(known[0])
         for model, info in self._run(query, [None]).fetchall():
             if is_version_1_model(model, json.loads(info), key):
                 return bytes(model)

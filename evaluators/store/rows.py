@@ -9,7 +9,7 @@ from ensprompt_chains.models.faults import Fault
 
 
 class Search(BaseModel, frozen=True):
-    """What `tune` did. It holds no scores: the best of many scores flatters its owner."""
+    """What `tune` did. It holds no scores: the best of many is biased upwards."""
 
     winner: str
     #: The winner's recipe, within the run folder.
@@ -23,7 +23,7 @@ class Search(BaseModel, frozen=True):
     #: The replies that the search and the confirmation used, those of earlier runs included.
     calls: int
     confirmation_items: int
-    #: How many other winners have met a baseline in this folder.
+    #: How many other candidates have won earlier searches in this folder.
     earlier_winners: int
 
 

@@ -7,9 +7,8 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from ensprompt_chains import FORMATS, InputError
 from ensprompt_chains.chains.recipe import Prompt
-from ensprompt_chains.errors import InputError, look_up, require
+from ensprompt_chains.errors import InputError, require
 from ensprompt_chains.models.registry import backend_named
 from evaluators.execution.cells import Cell
 from evaluators.execution.dispatch import Executor
@@ -20,7 +19,7 @@ from evaluators.store.recipes import file_name, recipe_name
 from evaluators.study.spec import MAX_VARIANTS, ModelOptions, Study
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
-from evaluators.tasks.task import Task, Variant, check_selectors, needs_pool
+from evaluators.tasks.task import Task, Variant, check_names, needs_pool
 from evaluators.tasks.translation import is_translation
 
 MAX_REPLIES = 50_000_000
@@ -75,9 +74,7 @@ def placed(
 
 def plan(study: Study, models: Sequence[ModelOptions]) -> list[Cell]:
     """The study's cells, model by model. `models` are the study's, as they are to be created."""
-    for name in study.formats:
-        look_up("format", name, FORMATS)
-    check_selectors(study.selectors)
+    check_names(study.formats, study.selectors)
     _refuse_repeats("model", (model.label for model in models))
     planned: dict[tuple[int, bool, str | None], _PlannedTask] = {}
     plans = []

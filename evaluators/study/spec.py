@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt
 
 from ensprompt_chains import InputError
-from ensprompt_chains.errors import explain_invalid
+from ensprompt_chains.errors import given, validated
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.registry import (
     backend_for,
@@ -23,6 +23,8 @@ from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
 
+T = TypeVar("T")
+
 MAX_VARIANTS = 10_000
 _ALIASES = dict.fromkeys(["max_new_tokens", "max_completion_tokens"], "max_tokens")
 _BUNDLED = files(__package__).joinpath("paper")
@@ -31,22 +33,19 @@ PAPER_STUDIES = {
 }
 
 
-def _several(given: Any) -> Any:
+def _several(values: Any) -> Any:
     """One value or a list of them, without repeats. Names may be separated by commas."""
-    if isinstance(given, str):
-        given = [name.strip() for name in given.split(",")]
-    if not isinstance(given, list | tuple | range):
-        return [given]
-    if len(given) > MAX_VARIANTS:
+    if isinstance(values, str):
+        values = [name.strip() for name in values.split(",")]
+    if not isinstance(values, list | tuple | range):
+        return [values]
+    if len(values) > MAX_VARIANTS:
         raise ValueError(f"give at most {MAX_VARIANTS:,} values")
-    return [*dict.fromkeys(given)]
+    return [*dict.fromkeys(values)]
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-Several = BeforeValidator(_several)
+Several = Annotated[tuple[T, ...], BeforeValidator(_several)]
+OneOrMore = Annotated[Several[T], Field(min_length=1)]
 
 
 class ModelOptions(BaseModel, frozen=True, extra="forbid"):
@@ -66,14 +65,11 @@ class ModelOptions(BaseModel, frozen=True, extra="forbid"):
     @classmethod
     def of(cls, model: Any, **settings: Any) -> Self:
         """From a flat table, whose unknown keys go to `load_model`."""
-        settings = {_ALIASES.get(name, name): one for name, one in _given(settings).items()}
+        settings = {_ALIASES.get(name, name): one for name, one in given(settings).items()}
         own = {name: settings.pop(name) for name in cls.model_fields if name in settings}
         if settings and not isinstance(model, str):
             raise InputError(f"{list(settings)} cannot be set on a model that is loaded already.")
-        try:
-            return cls.model_validate({"model": model, "options": settings} | own)
-        except ValidationError as error:
-            raise explain_invalid("The model", error) from None
+        return validated("The model", cls, {"model": model, "options": settings} | own)
 
     @property
     def label(self) -> str:
@@ -100,20 +96,17 @@ class Study(BaseModel, frozen=True, extra="forbid"):
     title: str = ""
     tasks: tuple[TaskOptions, ...] = Field(min_length=1)
     models: tuple[ModelOptions, ...] = Field(min_length=1)
-    formats: Annotated[tuple[str, ...], Several] = ("vanilla", "err")
+    formats: Several[str] = ("vanilla", "err")
     #: By default, each task's own.
-    selectors: Annotated[tuple[str, ...], Several] = ()
-    cot: Annotated[tuple[bool, ...], Several, Field(min_length=1)] = (False,)
-    seeds: Annotated[tuple[int, ...], Several, Field(min_length=1)] = (0,)
+    selectors: Several[str] = ()
+    cot: OneOrMore[bool] = (False,)
+    seeds: OneOrMore[int] = (0,)
     k: PositiveInt = 4
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
         """Check the fields. One that is None was not given."""
-        try:
-            return cls(**_given(fields))
-        except ValidationError as error:
-            raise explain_invalid("The study", error) from None
+        return validated("The study", cls, given(fields))
 
 
 def load_study(
@@ -135,7 +128,7 @@ def load_study(
         ) from None
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
-    overrides = _given(task_options)
+    overrides = given(task_options)
     shared = fields.pop("every_task", {})
     if not isinstance(shared, dict):
         raise InputError("`every_task` must be a table: write [every_task] above its options.")
@@ -145,7 +138,7 @@ def load_study(
     models = _entries(fields, "models", "model") if model is None or fields.get("models") else []
     if model is not None:  # One of the file's own models keeps its settings.
         models = [one for one in models if one["model"] == model] or [{"model": model}]
-    settings = _given(model_options or {})
+    settings = given(model_options or {})
     folder = Path(path).parent
     fields["tasks"] = [TaskOptions.of(**_beside(folder, one) | overrides) for one in tasks]
     fields["models"] = [
@@ -156,10 +149,10 @@ def load_study(
 
 
 def _entries(fields: dict[str, Any], name: str, key: str) -> list[dict[str, Any]]:
-    given = fields.get(name) or []
+    listed = fields.get(name) or []
     entries = [
         one if isinstance(one, dict) else {key: one}
-        for one in (given if isinstance(given, list) else [given])
+        for one in (listed if isinstance(listed, list) else [listed])
     ]
     if not entries or not all(isinstance(one.get(key), str) for one in entries):
         raise InputError(

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from langchain_core.prompts import BasePromptTemplate
-from pydantic import BaseModel, BeforeValidator, PositiveInt, SkipValidation, ValidationError
+from pydantic import BaseModel, BeforeValidator, PositiveInt, SkipValidation
 
 from ensprompt_chains import AnswerKind, InputError
-from ensprompt_chains.errors import explain_invalid, unknown
+from ensprompt_chains.errors import given, unknown, validated
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda one: (one,) if isinstance(one, str) else one)
@@ -56,10 +56,7 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
             raise unknown("option", name, cls.model_fields)
         if options.get("kind") not in (None, *get_args(AnswerKind)):
             raise unknown("kind of answer", options["kind"], get_args(AnswerKind))
-        try:
-            return cls(**{name: value for name, value in options.items() if value is not None})
-        except ValidationError as error:
-            raise explain_invalid("The task", error) from None
+        return validated("The task", cls, given(options))
 
     def refuse(self, *names: str, because: str) -> None:
         """Raise if any of these options was given, so that none is silently ignored."""

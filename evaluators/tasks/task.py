@@ -107,8 +107,10 @@ SOURCES: Mapping[str, ExampleSource] = {
 }
 
 
-def check_selectors(names: Sequence[str]) -> None:
-    for name in set(names) - SOURCES.keys():
+def check_names(formats: Sequence[str], selectors: Sequence[str]) -> None:
+    for name in formats:
+        look_up("format", name, FORMATS)
+    for name in set(selectors) - SOURCES.keys():
         Selection().replace(selector=name)
 
 

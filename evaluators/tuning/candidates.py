@@ -2,14 +2,13 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, islice, product
-from typing import Annotated, Any, NamedTuple, Self
+from typing import NamedTuple
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt
 
 from ensprompt_chains import FORMATS, InputError
-from ensprompt_chains.errors import explain_invalid, look_up
-from evaluators.study.spec import Several
-from evaluators.tasks.task import ExampleSource, Task, Variant, check_selectors
+from evaluators.study.spec import OneOrMore
+from evaluators.tasks.task import ExampleSource, Task, Variant
 
 MAX_CANDIDATES = 2000
 _DEFAULT_K = 4
@@ -25,30 +24,10 @@ class Candidate(NamedTuple):
 class Space(BaseModel, frozen=True):
     """The choices that are combined."""
 
-    formats: Annotated[tuple[str, ...], Several, Field(min_length=1)] = (
-        "vanilla",
-        "err",
-        "err-fixed",
-    )
-    selectors: Annotated[tuple[str, ...], Several, Field(min_length=1)] = (
-        "fixed",
-        "random",
-        "bm25",
-    )
-    k: Annotated[tuple[PositiveInt, ...], Several, Field(min_length=1)] = (2, _DEFAULT_K, 8)
-    seeds: Annotated[tuple[int, ...], Several, Field(min_length=1)] = (0, 1, 2)
-
-    @classmethod
-    def of(cls, **fields: Any) -> Self:
-        """Check the fields. One that is None was not given."""
-        try:
-            space = cls(**{name: value for name, value in fields.items() if value is not None})
-        except ValidationError as error:
-            raise explain_invalid("The search", error) from None
-        for name in space.formats:
-            look_up("format", name, FORMATS)
-        check_selectors(space.selectors)
-        return space
+    formats: OneOrMore[str] = ("vanilla", "err", "err-fixed")
+    selectors: OneOrMore[str] = ("fixed", "random", "bm25")
+    k: OneOrMore[PositiveInt] = (2, _DEFAULT_K, 8)
+    seeds: OneOrMore[int] = (0, 1, 2)
 
     def baseline(self, task: Task) -> Variant:
         """The user's prompt, or else Vanilla with random examples."""

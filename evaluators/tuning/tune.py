@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ensprompt_chains import InputError, ModelError
+from ensprompt_chains.errors import given, validated
 from evaluators.execution.cells import Cell
 from evaluators.execution.dispatch import Executor
 from evaluators.execution.runner import open_runner
@@ -19,11 +20,10 @@ from evaluators.study.spec import ModelOptions
 from evaluators.tasks.benchmarks import BENCHMARKS
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
-from evaluators.tasks.task import Item, Task, Variant, needs_pool
+from evaluators.tasks.task import Item, Task, Variant, check_names, needs_pool
 from evaluators.terminal import progress_bar
 from evaluators.tuning.candidates import Candidate, Space
-from evaluators.tuning.race import Outcomes, Round, calls_in, race, schedule
-from evaluators.tuning.rounds import Rounds
+from evaluators.tuning.race import Outcomes, Round, Rounds, calls_in, race, schedule
 from evaluators.tuning.split import MIN_ITEMS, Split, split
 
 _CONFIRMING_SHARE = 1 / 3
@@ -95,7 +95,9 @@ def tune(
             f"The budget is {budget!r}. Give a whole number of calls, at least {MIN_BUDGET}; "
             "1000 is a good start."
         )
-    space = Space.of(formats=formats, selectors=selectors, k=k, seeds=seeds)
+    choices = given({"formats": formats, "selectors": selectors, "k": k, "seeds": seeds})
+    space = validated("The search", Space, choices)
+    check_names(space.formats, space.selectors)
     options = TaskOptions.of(data=data, cot=cot, **task_options)
     settings = ModelOptions.of(model, **model_options or {})
     parts = split(_tasks(options, space, try_cot=cot is None), options.seed)

@@ -12,7 +12,7 @@ from langchain_core.prompts import (
 )
 
 from ensprompt_chains import FORMATS, BM25ExampleSelector, InputError, load_chain, load_recipe
-from evaluators import Study, compare, load_findings, run_study
+from evaluators import ChrF, Study, compare, load_findings, run_study
 
 EXAMPLE = PromptTemplate.from_template("Thing: {text}\nColour: {colour}")
 
@@ -267,11 +267,20 @@ def test_calls_that_always_fail_do_not_use_up_every_capped_run(rows, tmp_path):
     assert [result.pending for result in last.results] == [0, 0]
 
 
-def test_another_metric_leaves_the_runs_own_scores_alone(rows, likes_headings, tmp_path):
+@pytest.mark.parametrize("other", ["chrf", lambda output, target: 100])
+def test_another_metric_leaves_the_runs_own_scores_alone(rows, likes_headings, other, tmp_path):
     ran = compare(rows, likes_headings, metric=lambda output, target: len(output), out=tmp_path)
-    load_findings(tmp_path, metric="chrf")
+    load_findings(tmp_path, metric=other)
 
     assert load_findings(tmp_path).to_dict() == ran.to_dict()
+
+
+def test_a_corpus_metric_that_is_gone_is_not_taken_for_a_mean(rows, likes_headings, tmp_path):
+    ran = compare(rows, likes_headings, selectors="random", limit=6, metric=ChrF(), out=tmp_path)
+
+    with pytest.raises(InputError, match="your own metric 'chrf'"):
+        load_findings(tmp_path)
+    assert load_findings(tmp_path, metric="chrf").results[0].score == ran.results[0].score
 
 
 def test_models_whose_functions_capture_other_data_share_no_replies(rows, tmp_path):

@@ -45,7 +45,7 @@ def test_killed_runs_repeat_only_the_calls_in_flight(study, server, clean, out):
     study, dice, kills = study(items=150), random.Random(0), 4
     expected = clean(study)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["evaluators.evaluation", "ensprompt_chains.models.openai.model"])
+    context.set_forkserver_preload(["evaluators.study.run", "ensprompt_chains.models.openai.model"])
     for kill in range(kills):
         goal = len(server.requests) + dice.randint(1, 30)
         process = context.Process(target=run_study, args=[study, out])

@@ -24,8 +24,7 @@ from evaluators.execution.calls import Caller, Outcome, replay
 from evaluators.execution.leaks import check_prompt, checking_prompts
 from evaluators.store.keys import call_key, to_json
 from evaluators.store.rows import Reply
-from evaluators.tasks.task import Task
-from evaluators.tasks.variants import Variant
+from evaluators.tasks.task import Task, Variant
 
 TURN = 64
 

@@ -1,4 +1,4 @@
-"""`evaluate` scores any Runnable as it is. `compare` is a study of one task and one model."""
+"""`evaluate` scores any Runnable as it is. `compare` is a study of one task."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from evaluators.results.findings import Findings
 from evaluators.results.scoring import with_worst_scores
 from evaluators.results.tables import Summary
 from evaluators.study.run import run_study
-from evaluators.study.spec import ModelOptions, Study
+from evaluators.study.spec import ModelOptions, Study, as_list
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
 
@@ -100,12 +100,13 @@ def compare(
     """Score each format with each selector, and test it against Vanilla.
 
     `data` and `task_options` are as for `load_task`; with `prompt=`, that prompt is the baseline.
+    A list of models gives a table for each.
     `seed` decides the split, examples and nouns; `seeds` averages over several draws of the
     last two. With `out`, replies, recipes and a report are saved there, and a rerun resumes.
     """
     study = Study.of(
         tasks=[TaskOptions.of(data=data, seed=seed, **task_options)],
-        models=[ModelOptions.of(model, **model_options or {})],
+        models=[ModelOptions.of(one, **model_options or {}) for one in as_list(model)],
         formats=formats,
         selectors=selectors,
         k=k,

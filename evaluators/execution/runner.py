@@ -91,7 +91,9 @@ class Runner:
     def add(self, cells: Sequence[Cell]) -> None:
         """Add cells to the store, and save their recipes."""
         for cell in cells:
-            cell.model_id = self.store.add_model(self._keys.of(cell.backend.runnable))
+            cell.model_id = self.store.add_model(
+                self._keys.of(cell.backend.runnable, cell.parser.stop)
+            )
             cell.id = self.store.add_cell(self._task_id(cell.task), cell.model_id, self._row(cell))
 
     def record(
@@ -176,6 +178,7 @@ class Runner:
                 kind=task.kind,
                 labels=task.labels,
                 answer_field=task.answer_field,
+                input_keys=task.input_keys,
                 target_language=task.target_language,
                 notes=task.notes,
                 items_digest=digest_of_rows(task.items),
@@ -190,6 +193,7 @@ class Runner:
             model=cell.model_name,
             metric=self._metric_names[cell.task.name],
             parser=ParserRow(**cell.parser.model_dump()),
+            has_steps_after=cell.after is not None,
             revision=uuid4().hex,  # Code may have changed unseen, and earlier results must stay.
         )
         if (variant := cell.variant) is None:

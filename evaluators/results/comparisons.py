@@ -50,7 +50,8 @@ def tabulate(
     shared = np.flatnonzero(~np.isnan(sum(rows[:, 0] for rows in begun.values() or means.values())))
     statistics = {name: rows[shared] for name, rows in begun.items() if len(shared)}
     numbers: dict[tuple[str, ...], int] = {}
-    clusters = [numbers.setdefault(items[i].identity, len(numbers)) for i in shared.tolist()]
+    questions = (items[i].question(cells[0].cell.task.input_keys) for i in shared.tolist())
+    clusters = [numbers.setdefault(question, len(numbers)) for question in questions]
     lost = {i for one in cells for i in one.errors if i not in one.answers}
     is_inconclusive = len(lost) > MAX_LEFT_OUT * (len(lost) + len(shared))
 
@@ -127,7 +128,7 @@ def _notes(cells: Sequence[ScoredCell], *, repeats: int) -> list[str]:
     if "unparsed" in first:
         notes.append(f"The chain's own parser refused some replies. The first: {first['unparsed']}")
     if repeats:
-        notes.append(f"{repeats} items repeat an earlier one. They widen the intervals.")
+        notes.append(f"{repeats} items repeat an earlier question. They widen the intervals.")
     return [*dict.fromkeys(note for one in cells for note in one.cell.task.notes), *notes]
 
 

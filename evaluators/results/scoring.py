@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from ensprompt_chains import InputError
+from ensprompt_chains import EnspromptError, InputError
 from ensprompt_chains.answers.output_parser import ReplyParser
 from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.metrics.named import is_custom
@@ -63,7 +63,8 @@ class Scorer:
         answers: dict[int, Any] = {}
         for trial in trials:
             outcome: str | None = trial.fault
-            if outcome is None and trial.reply is not None:
+            is_finished = trial.output is not None or not cell.row.has_steps_after
+            if outcome is None and trial.reply is not None and is_finished:
                 output = self._output(cell, trial)
                 answers[trial.position], outcome = reader.read(trial, output, items[trial.position])
             elif outcome not in (None, "service"):  # What the chain did wrong counts against it.
@@ -87,7 +88,8 @@ class Scorer:
         )
 
     def _output(self, cell: StoredCell, trial: Trial) -> Any:
-        stored = trial.reply if trial.output is None else json.loads(trial.output)
+        encoded = trial.output or trial.value
+        stored = trial.reply if encoded is None else json.loads(encoded)
         live = stored if isinstance(stored, str) else self.objects.get(trial.call, stored)
         return self.objects.get((cell.id, trial.position), live)
 
@@ -119,7 +121,7 @@ class Scorer:
                 )
                 for i, trial in new.items()
             ]
-            computed = self.metric.statistics(predictions).astype("<f8")
+            computed = self._computed(predictions)
             scores = np.nan_to_num(self.metric.aggregate(computed, 1), neginf=0).tolist()
             stored = zip(new, map(shown.get, new), scores, map(bytes, computed), strict=True)
             self.store.set_scores(cell.id, stored_as, stored)
@@ -128,6 +130,17 @@ class Scorer:
         if rows:
             statistics[list(rows)] = list(rows.values())
         return statistics
+
+    def _computed(self, predictions: Sequence[Prediction]) -> Array:
+        try:
+            return self.metric.statistics(predictions).astype("<f8")
+        except EnspromptError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The metric {self.metric.name} raised {error!r:.200} on the items that begin with "
+                f"{predictions[0].source!r:.80}. Correct it; a run folder keeps its replies."
+            ) from error
 
     def _can_reuse(self, trial: Trial, answer: str | None) -> bool:
         if self.metric.can_score:  # A user's own may have changed under its name.

@@ -14,7 +14,7 @@ from ensprompt_chains import InputError
 from ensprompt_chains.errors import require
 from ensprompt_chains.models.faults import Fault
 from evaluators.store.keys import ModelKey, digest, to_json
-from evaluators.store.migrations import is_version_1_model, migrate
+from evaluators.store.migrations import is_version_1_model, migrate, stops_of_version_1
 from evaluators.store.rows import CellRow, Reply, RunRow, StoredCell, TaskRow, Trial
 from evaluators.tasks.task import Item
 
@@ -135,19 +135,20 @@ class Store:
     def find_model(self, key: ModelKey) -> bytes:
         """The id under which this model's replies are stored, or will be."""
         query = "SELECT id, info FROM models WHERE fingerprint IS ? ORDER BY rowid DESC"
-        if known := self._run(query, [key.fingerprint]).fetchone():
-            return bytes(known[0])
-        for model, info in self._run(query, [None]).fetchall():
-            if is_version_1_model(model, json.loads(info), key):
-                return bytes(model)
-        return key.fingerprint
+        known = self._run(query, [key.fingerprint]).fetchone()
+        if not known or stops_of_version_1(key):
+            for model, info in self._run(query, [None]).fetchall():
+                if is_version_1_model(model, json.loads(info), key):
+                    return bytes(model)
+        return bytes(known[0]) if known else key.fingerprint
 
     def add_model(self, key: ModelKey) -> bytes:
         model = self.find_model(key)
-        self._run(
-            "INSERT INTO models VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET fingerprint = ?3",
-            [model, to_json(key.without_secrets()), key.fingerprint],
-        )
+        if model == key.fingerprint or not stops_of_version_1(key):
+            self._run(
+                "INSERT INTO models VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET fingerprint = ?3",
+                [model, to_json(key.without_secrets()), key.fingerprint],
+            )
         return model
 
     def add_cell(self, task: bytes, model: bytes, row: CellRow) -> int:
@@ -206,7 +207,7 @@ class Store:
         """With the answers and scores that are stored under the name `metric`."""
         rows = self._run(
             f"SELECT trials.position, call, {'prompt' if with_prompts else 'NULL'}, reply,"
-            " coalesce(output, value), cut_off, coalesce(trials.error, calls.error),"
+            " output, value, cut_off, coalesce(trials.error, calls.error),"
             " coalesce(trials.fault, calls.fault) AS any_fault, input_tokens, output_tokens,"
             " examples, nouns, dropped, answer, score, statistics"
             " FROM trials LEFT JOIN calls ON key = call"

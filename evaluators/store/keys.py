@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from enum import Enum
 from hashlib import blake2b
@@ -57,6 +57,8 @@ class ModelKey(NamedTuple):
 
     model: Model
     settings: Settings
+    #: The parser's stop strings, which version 1 sent to any completion model.
+    stops: Sequence[str] = ()
 
     @property
     def fingerprint(self) -> bytes:
@@ -86,8 +88,8 @@ class ModelKeys:
     def __init__(self) -> None:
         self._identities: dict[int, tuple[Model, Settings]] = {}
 
-    def of(self, model: Model) -> ModelKey:
-        return ModelKey(model, self._settings(model))
+    def of(self, model: Model, stops: Sequence[str] = ()) -> ModelKey:
+        return ModelKey(model, self._settings(model), stops)
 
     def _settings(self, model: Model) -> Settings:
         if isinstance(model, RunnableBindingBase):

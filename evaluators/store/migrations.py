@@ -30,7 +30,7 @@ _PLAIN = (str, int, float, list, tuple, dict)
 _API_KEY = re.compile(r".*api_key|token")
 # Version 1 keyed on these too, though they cannot change a reply.
 _INCIDENTAL = re.compile(
-    r"class|name|stream.*|disable_streaming|require_finish_signal|output_version|use_responses_api|"
+    r"class|name|stream.*|disable_streaming|require_finish_signal|output_version|"
     r"use_previous_response_id|openai_organization"
 )
 
@@ -74,6 +74,17 @@ def is_version_1_model(model_id: bytes, stored: Settings, key: ModelKey) -> bool
     return bool(live) and "fallbacks" not in key.settings and digest(rebuilt) == model_id
 
 
+def stops_of_version_1(key: ModelKey) -> list[str]:
+    """The stop strings that version 1 sent to a completion server, and that are no longer sent.
+
+    It stored one such model for each set of them, so those models share no fingerprint.
+    """
+    backend = backend_for(key.model)
+    was_sent = backend.continues_text(chat_prompt=False) and not backend.is_local
+    worded = [stop for stop in key.stops if stop.strip()][:4]
+    return worded if was_sent and "stop" not in key.settings else []
+
+
 def _version_1_settings(key: ModelKey, stored: Settings) -> Settings:
     if stored["class"] == "Outline":  # A local model by name, whose settings were explicit already.
         return {name: value for name, value in key.settings.items() if name != "provider"}
@@ -88,6 +99,8 @@ def _version_1_settings(key: ModelKey, stored: Settings) -> Settings:
         # The pipeline's digest covers the weights, of which "weights" was a sample.
         settings["pipeline"] = _version_1_pipeline_digest(backend.model.pipeline)
         settings["weights"] = stored.get("weights")
+    if stops := stops_of_version_1(key):
+        settings["stop"] = stops
     if base_url := key.settings.get("openai_api_base"):
         settings["openai_api_base"] = base_url
     return settings | {name: key.settings[name] for name in backend.options.keys() & key.settings}

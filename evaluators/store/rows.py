@@ -44,6 +44,8 @@ class TaskRow(BaseModel, frozen=True):
     kind: AnswerKind | None
     labels: tuple[str, ...] | None
     answer_field: str | None = None
+    #: The inputs that make two items the same question; by default, all.
+    input_keys: tuple[str, ...] = ()
     target_language: str | None
     notes: list[str]
     items_digest: str
@@ -77,6 +79,8 @@ class CellRow(BaseModel, frozen=True):
     recipe: dict[str, Any] | None = None
     recipe_file: str | None = None
     needs_prompt: bool = False
+    #: Whether the user's own steps follow the model, so that its reply is not yet the output.
+    has_steps_after: bool = False
     #: A digest of the variant's examples or, where code makes the prompts, unique to the run.
     revision: str = ""
 
@@ -114,8 +118,10 @@ class Trial(NamedTuple):
     call: bytes | None
     prompt: str | None
     reply: str | None
-    #: As JSON: what the chain returned, where that is not the reply's text.
+    #: As JSON: what the user's steps after the model returned.
     output: str | None
+    #: As JSON: the model's own output, where that is not text.
+    value: str | None
     cut_off: bool | None
     error: str | None
     fault: Fault | None

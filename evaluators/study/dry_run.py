@@ -87,7 +87,7 @@ def dry_run(
                 store = stack.enter_context(open_store(Path(out), to_run=False))
         keys, counted = ModelKeys(), set[bytes]()
         for cell in cells:
-            cell.model_id = store.find_model(keys.of(cell.backend.runnable))
+            cell.model_id = store.find_model(keys.of(cell.backend.runnable, cell.parser.stop))
         by_model = groupby(cells, lambda cell: cell.model_name)
         return Forecast([_count(list(own), store, counted) for _, own in by_model])
 

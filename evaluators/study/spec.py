@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -35,13 +36,17 @@ PAPER_STUDIES = {
 
 def _several(values: Any) -> Any:
     """One value or a list of them, without repeats. Names may be separated by commas."""
-    if isinstance(values, str):
-        values = [name.strip() for name in values.split(",")]
+    values = [values] if isinstance(values, str) else values
     if not isinstance(values, list | tuple | range):
         return [values]
     if len(values) > MAX_VARIANTS:
         raise ValueError(f"give at most {MAX_VARIANTS:,} values")
-    return [*dict.fromkeys(values)]
+    parts = (map(str.strip, one.split(",")) if isinstance(one, str) else [one] for one in values)
+    return [*dict.fromkeys(chain(*parts))]
+
+
+def as_list(models: Any) -> list[Any]:
+    return list(models) if isinstance(models, list | tuple) else [models]
 
 
 Several = Annotated[tuple[T, ...], BeforeValidator(_several)]
@@ -137,7 +142,11 @@ def load_study(
         raise InputError("`cot` belongs at the top of the study, such as cot = [false, true].")
     models = _entries(fields, "models", "model") if model is None or fields.get("models") else []
     if model is not None:  # One of the file's own models keeps its settings.
-        models = [one for one in models if one["model"] == model] or [{"model": model}]
+        models = [
+            one
+            for wanted in as_list(model)
+            for one in [own for own in models if own["model"] == wanted] or [{"model": wanted}]
+        ]
     settings = given(model_options or {})
     folder = Path(path).parent
     fields["tasks"] = [TaskOptions.of(**_beside(folder, one) | overrides) for one in tasks]

@@ -129,10 +129,9 @@ class Item(NamedTuple):
     #: The target as the user's data has it, such as True for "yes". Their own metric gets this.
     given_target: Any = None
 
-    @property
-    def identity(self) -> tuple[str, ...]:
-        """What an item shares with its repeats."""
-        return tuple(map(comparable, [*self.inputs.values(), self.target]))
+    def question(self, keys: Sequence[str]) -> tuple[str, ...]:
+        """What an item shares with its repeats: these inputs, or else all."""
+        return tuple(comparable(self.inputs.get(key)) for key in keys or self.inputs)
 
 
 def sampled(items: list[Item], limit: int | None, seed: int) -> list[Item]:

@@ -144,3 +144,10 @@ def test_a_kill_during_the_migration_loses_nothing(statements):
     assert process.exitcode == -signal.SIGKILL
     assert (rows("compare", "PRAGMA user_version"), calls("compare")) == ([(1,)], before)
     assert_same_figures(load_findings("run-folders/compare"), "compare")
+
+
+def test_a_completion_models_replies_are_found_without_the_stops_that_it_was_sent():
+    findings = WRITER["completion_run"]("run-folders/completion")
+
+    assert len(calls("completion")) == 6
+    assert [one.n for one in findings.results] == [3, 3]

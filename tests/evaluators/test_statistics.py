@@ -117,3 +117,11 @@ def test_equal_variants_with_graded_scores_are_rarely_called_different():
 def test_scores_that_do_not_pair_up_are_refused(scores):
     with pytest.raises(InputError):
         paired_comparison(*scores)
+
+
+def test_repeats_of_one_question_are_one_piece_of_evidence():
+    alone = paired_comparison([0] * 5, [1] * 5)
+    repeated = paired_comparison([0] * 50, [1] * 50, clusters=list(range(5)) * 10)
+
+    assert repeated.difference == 1
+    assert repeated.p_value == pytest.approx(alone.p_value, abs=0.01)

@@ -72,8 +72,8 @@ class Checkpoint:
                 self._options = self._options | {"add_bos_token": True}  # It changes replies.
         self._dtype = dtype
         self._loading = {
-            "trust_remote_code": False,
             **options,
+            "trust_remote_code": False,  # Nor can a study file turn it on.
             "device_map": device_map or self._device,
         }
         self._digest: str | None = None

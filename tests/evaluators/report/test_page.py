@@ -72,7 +72,7 @@ def test_the_verdict_comes_first_with_its_gain_and_interval(visit, simple):
     assert "There is 1 table." in verdict
     _, vanilla, err = rows(page, ".results")
     assert vanilla == "vanilla 40 25.0 [14.2, 40.2] baseline 5.0% 0 0 0"
-    assert err == "err 40 72.5 [57.2, 83.9] +47.5 [+27.5, +62.9] <0.001 better 0 0"
+    assert err == "err 40 72.5 [57.2, 83.9] +47.5 [+27.5, +62.9] <0.001 better 0 0 0 0"
 
 
 def test_the_lines_on_the_page_load_the_winner(visit, simple, monkeypatch):

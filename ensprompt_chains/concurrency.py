@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from threading import Event, local
 from typing import Any, TypeVar, TypeVarTuple
 
-from anyio import to_thread
+from anyio import CapacityLimiter, to_thread
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 T = TypeVar("T")
@@ -44,8 +44,10 @@ async def run_in_thread(function: Callable[[*Args], T], *args: *Args) -> T:
         _cancellations.set((*_cancellations.get(), cancelled))
         return with_caller_loop(loop, function, *args)
 
+    # Nested work must not queue for the threads that are waiting for it.
+    limiter = CapacityLimiter(1) if _cancellations.get() else None
     try:
-        return await to_thread.run_sync(work, abandon_on_cancel=True)
+        return await to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
     except asyncio.CancelledError:
         cancelled.set()
         raise

@@ -28,16 +28,16 @@ class LocalBackend(LangChainBackend):
         return LocalModel.unloaded(name, max_tokens=max_tokens or DEFAULT_MAX_TOKENS, **options)
 
     def identity(self) -> Mapping[str, Any]:
-        """By its files, loaded or not, until the user holds the weights and may change them."""
-        model, weights = self.model, self.model.weights
-        checkpoint = weights.checkpoint
+        model = self.model
+        template_options = model.chat_template_kwargs
         return {
             "provider": "huggingface",
-            **(checkpoint.identity() if checkpoint else identity_in_memory(weights.pipeline)),
+            **model.weights.identity(),
             "max_tokens": model.max_tokens,
             "temperature": model.temperature,
             "seed": model.seed,
             "chat": model.chat,
+            **({"chat_template_kwargs": template_options} if template_options else {}),
         }
 
     def with_max_tokens(self, max_tokens: int) -> Model:
@@ -56,7 +56,7 @@ class LocalBackend(LangChainBackend):
         return context and max(context - (self.max_tokens or 0), 1)
 
     def count_tokens(self, prompt: Any) -> int:
-        return self.model.count_prompt_tokens(prompt)
+        return self.model.with_options(self.options).count_prompt_tokens(prompt)
 
     def load(self, *, keep: bool = False) -> None:
         self.model.weights.load(keep=keep)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import file_digest
 from logging import ERROR
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils.hub import cached_file, extract_commit_hash
 from xxhash import xxh3_128
 
@@ -20,12 +21,19 @@ from ensprompt_chains.errors import (
     ModelError,
     ModelUnavailableError,
     look_up,
+    unknown,
 )
-from ensprompt_chains.models.huggingface.sequence import Settings
+from ensprompt_chains.models.huggingface.sequence import TEMPLATE_OPTIONS, Settings
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+DTYPES = {
+    "float32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+    "auto": "auto",
+}
 HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
-_NOT_IDENTIFYING = ("cache_dir", "token", "device", *Settings.model_fields)
+_NOT_IDENTIFYING = ("cache_dir", "token", "device", *Settings.model_fields, *TEMPLATE_OPTIONS)
+_TRAINED_WITH_BOS = ("llama", "mistral", "mixtral", "gemma")
 
 DeviceMap = str | dict[str, int | str]
 
@@ -51,14 +59,21 @@ class Checkpoint:
         self._source = source = str(folder.resolve()) if folder.is_dir() else name
         self._hub = hub = {key: options[key] for key in HUB_OPTIONS if key in options}
         with _reading(name):
-            self.config = _causal_config(source, hub)
-            self.tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, **hub)
+            self.config = _config(source, hub)
+            self._model_class = _causal_model_class(source, self.config)
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(
+                source, trust_remote_code=False, **hub
+            )
             if not self.tokenizer.encode("a", add_special_tokens=False):
                 raise ModelError(f"{name} has no tokenizer. Save one into the model's folder.")
+            needs_bos = self.config.model_type.startswith(_TRAINED_WITH_BOS)
+            if needs_bos and _lacks_bos(self.tokenizer, source, hub):
+                self.tokenizer.add_bos_token = True  # type: ignore[misc]
+                self._options = self._options | {"add_bos_token": True}  # It changes replies.
+        self._dtype = dtype
         self._loading = {
             "trust_remote_code": False,
             **options,
-            "dtype": dtype or _fitting_dtype(self._device, self.config),
             "device_map": device_map or self._device,
         }
         self._digest: str | None = None
@@ -71,6 +86,7 @@ class Checkpoint:
 
     def load(self) -> Any:
         """A text-generation pipeline over the weights."""
+        _check_present(self._device)  # Only now, as a driver may lack its workers' device.
         # It may be hours since the identity was taken, and this may be another machine.
         if self._digest and self._digest != self._digest_now():
             raise ModelUnavailableError(
@@ -78,10 +94,12 @@ class Checkpoint:
                 "same files on every machine."
             )
         with _reading(self._source):
-            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                self._source, output_loading_info=True, **self._loading
+            model, report = self._model_class.from_pretrained(
+                self._source,
+                dtype=self._dtype or _fitting_dtype(self._device, self.config),
+                output_loading_info=True,
+                **self._loading,
             )
-            model, report = loaded
             if missing := report["missing_keys"]:
                 raise ModelUnavailableError(
                     f"{self._source} lacks weights that generating needs, such as {min(missing)}. "
@@ -111,7 +129,7 @@ def digest_of_checkpoint(source: str, **hub: Any) -> str:
     return hasher.hexdigest()
 
 
-def _causal_config(name: str, hub: dict[str, Any]) -> PreTrainedConfig:
+def _config(name: str, hub: dict[str, Any]) -> PreTrainedConfig:
     try:
         config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=False, **hub)
     except OSError as error:
@@ -119,17 +137,42 @@ def _causal_config(name: str, hub: dict[str, Any]) -> PreTrainedConfig:
             f"Cannot find the model {name!r}. Give a folder that holds config.json, or a name on "
             "the Hugging Face hub. That needs a connection, and `hf auth login` if it is gated."
         ) from error
+    return config
+
+
+def _causal_model_class(name: str, config: PreTrainedConfig) -> Any:
+    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(
         config, "is_decoder", False
     )
-    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
-    if config.is_encoder_decoder or not is_causal:
-        kind = "seq2seq" if config.is_encoder_decoder else "non-generating"
-        raise ModelError(
-            f"{name} is a {kind} model ({config.model_type}). Use a causal, decoder-only model, "
-            "such as HuggingFaceTB/SmolLM2-135M-Instruct."
-        )
-    return config
+    if not (config.is_encoder_decoder or is_encoder):
+        if type(config) in causal:
+            return transformers.AutoModelForCausalLM
+        # A causal model with a vision tower beside it, such as Mistral Small 3.1.
+        has_vision = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        if has_vision and type(config.get_text_config()) in causal:
+            return transformers.AutoModelForImageTextToText
+    kind = "seq2seq" if config.is_encoder_decoder else "non-generating"
+    raise ModelError(
+        f"{name} is a {kind} model ({config.model_type}). Use a causal, decoder-only model, "
+        "such as HuggingFaceTB/SmolLM2-135M-Instruct."
+    )
+
+
+def _lacks_bos(tokenizer: Any, source: str, hub: dict[str, Any]) -> bool:
+    """From a bare `tokenizer.model`, transformers 5 adds no BOS unless it is told to."""
+
+    def has(file: str) -> bool:
+        with suppress(OSError):
+            return bool(cached_file(source, file, **hub))
+        return False
+
+    return bool(
+        not tokenizer.encode("")
+        and has("tokenizer.model")
+        and not has("tokenizer.json")
+        and get_tokenizer_config(source, **hub).get("add_bos_token", True)
+    )
 
 
 def _only_cpu(device_map: DeviceMap | None) -> bool:
@@ -141,11 +184,23 @@ def _device(wanted: str | int | None) -> torch.device:
     best = torch.accelerator.current_accelerator(check_available=True)
     if wanted is None:
         return best or torch.device("cpu")
-    valid = ["cpu"]
-    if best:
-        valid += [best.type, *(f"{best.type}:{i}" for i in range(torch.accelerator.device_count()))]
-    name = f"{best.type}:{wanted}" if best and isinstance(wanted, int) else str(wanted)
-    return torch.device(look_up("device", name, {one: one for one in valid}))
+    try:
+        if isinstance(wanted, int):
+            return torch.device(best.type if best else "cuda", wanted)
+        return torch.device(wanted)
+    except (RuntimeError, TypeError):
+        raise unknown("device", wanted, ["cpu", "mps", "cuda", "cuda:N"]) from None
+
+
+def _check_present(device: torch.device) -> None:
+    present = ["cpu"]
+    if best := torch.accelerator.current_accelerator(check_available=True):
+        count = torch.accelerator.device_count()
+        present += [best.type, *(f"{best.type}:{index}" for index in range(count))]
+    if str(device) not in present:
+        raise InputError(
+            f"This machine has no device '{device}'. Choose from: {', '.join(present)}."
+        )
 
 
 def _fitting_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:

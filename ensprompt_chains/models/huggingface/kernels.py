@@ -112,6 +112,16 @@ def pack_linear_layers(model: nn.Module) -> None:
         layer.__class__ = _PackedLinear if is_faster else nn.Linear
 
 
+def forget_packed_weights(model: nn.Module) -> None:
+    for weight in model.parameters():
+        _packed.pop(weight, None)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """How often it was changed in place, other than through `.data`."""
+    return 0 if tensor.is_inference() else getattr(tensor, "_version", 0)
+
+
 def _packable(weight: torch.Tensor) -> bool:
     return bool(torch.backends.mkldnn.enabled) and weight.is_cpu and weight.dtype == torch.float32
 
@@ -124,7 +134,7 @@ def _packing_works(layer: nn.Linear) -> bool:
 
 def _packed_linear(layer: nn.Linear, input: torch.Tensor) -> torch.Tensor:
     weight, onednn = layer.weight, torch.ops.mkldnn
-    version = 0 if weight.is_inference() else weight._version
+    version = version_of(weight)
     if (packed := _packed.get(weight)) is None or packed[0] != version:
         packed = _packed[weight] = version, onednn._reorder_linear_weight(weight, TYPICAL_ROWS)
     output = onednn._linear_pointwise(input, packed[1], layer.bias, "none", [], "")

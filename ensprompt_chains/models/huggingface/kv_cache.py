@@ -38,8 +38,8 @@ class PrefixCache:
         self.prompts = [copy, *others][:MAX_CACHED_PROMPTS]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many tokens the two have in common at their start."""
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many items the two have in common at their start."""
     return sum(takewhile(bool, map(eq, first, second)))
 
 

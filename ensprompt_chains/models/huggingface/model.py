@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import Generation, GenerationChunk, LLMResult
@@ -13,20 +13,16 @@ from langchain_core.runnables import RunnableConfig, get_config_list
 from langchain_huggingface import HuggingFacePipeline
 from pydantic import PrivateAttr
 
-from ensprompt_chains.concurrency import call_sync_or_async, run_in_thread
+from ensprompt_chains.answers.finish_reasons import CutOffText, finish_reason
+from ensprompt_chains.concurrency import call_sync_or_async, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
-from ensprompt_chains.models.huggingface.encoding import (
-    EncodedPrompt,
-    apply_template,
-    encode,
-    encode_message,
-    token_ids,
-)
+from ensprompt_chains.models.huggingface.encoding import EncodedPrompt, Encoder, Templated
 from ensprompt_chains.models.huggingface.sequence import Settings, TokenSequence
 from ensprompt_chains.models.huggingface.weights import Weights
 
+AnyGeneration = TypeVar("AnyGeneration", bound=Generation)
 Configs = RunnableConfig | list[RunnableConfig] | None
 
 RUN_OPTIONS = ("stop", "callbacks", "tags", "metadata", "run_name", "run_id")
@@ -40,6 +36,7 @@ class LocalModel(HuggingFacePipeline):
     seed: int = 0
     chat: bool = False
     """Whether a string is sent as a user message. Messages always use the chat template."""
+    chat_template_kwargs: dict[str, Any] | None = None
 
     _weights: Weights = PrivateAttr()
 
@@ -70,6 +67,10 @@ class LocalModel(HuggingFacePipeline):
         return self._weights
 
     @property
+    def encoder(self) -> Encoder:
+        return Encoder(self.weights.tokenizer, self.chat, self.chat_template_kwargs or {})
+
+    @property
     def max_prompt_tokens(self) -> int | None:
         """The longest prompt that leaves room for `max_tokens`; None if there is no limit."""
         context = self.weights.context_length
@@ -77,14 +78,23 @@ class LocalModel(HuggingFacePipeline):
 
     def count_prompt_tokens(self, prompt: LanguageModelInput) -> int:
         """The prompt's length as it is fed, with template and special tokens."""
-        return len(token_ids(self.weights.tokenizer, self._convert_input(prompt), chat=self.chat))
+        return len(self.encoder.encode(self.render(prompt)).ids)
+
+    def render(self, prompt: LanguageModelInput) -> str:
+        """The prompt's text as it is fed, after any chat template."""
+        return self.encoder.render(self._convert_input(prompt).to_string())
 
     def encode_prompt(self, text: str) -> EncodedPrompt:
         """The tokens as fed, with their spans in `text`. Added tokens have empty spans."""
-        return (encode_message if self.chat else encode)(self.weights.tokenizer, text)
+        return self.encoder.encode_message(text) if self.chat else self.encoder.encode(text)
 
     def get_token_ids(self, text: str) -> list[int]:
-        return list(self.weights.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return self.encoder.encode(text, special_tokens=False).ids
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """A copy that shares the weights, and has a call's options as its own."""
+        settings = {name: value for name, value in options.items() if name not in RUN_OPTIONS}
+        return self.model_copy(update=dict(self._settings(settings)))
 
     def get_num_tokens_from_messages(
         self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
@@ -125,11 +135,21 @@ class LocalModel(HuggingFacePipeline):
     # LangChain builds its cache key from the model's fields, so a call's options go into a copy.
     def generate(self, prompts: list[str], *args: Any, **kwargs: Any) -> LLMResult:
         model, run_options = self._for_call(kwargs)
-        return super(LocalModel, model).generate(prompts, *args, **run_options)
+        return _mark_cut_offs(super(LocalModel, model).generate(prompts, *args, **run_options))
 
     async def agenerate(self, prompts: list[str], *args: Any, **kwargs: Any) -> LLMResult:
         model, run_options = self._for_call(kwargs)
-        return await super(LocalModel, model).agenerate(prompts, *args, **run_options)
+        result = await super(LocalModel, model).agenerate(prompts, *args, **run_options)
+        return _mark_cut_offs(result)
+
+    async def _agenerate(
+        self,
+        prompts: list[str],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> LLMResult:
+        return await run_in_thread(partial(self._generate, prompts, stop, **kwargs))
 
     def _generate(
         self,
@@ -138,8 +158,9 @@ class LocalModel(HuggingFacePipeline):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> LLMResult:
-        sequences = [self._sequence(prompt, stop, self._settings(kwargs)) for prompt in prompts]
+        sequences = self.with_options(kwargs)._sequences(prompts, stop)
         self.weights.load().finish(sequences)
+        raise_if_cancelled()
         return LLMResult(
             generations=[[Generation(text=one.text, generation_info=one.info)] for one in sequences]
         )
@@ -151,7 +172,7 @@ class LocalModel(HuggingFacePipeline):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
-        sequence, sent = self._sequence(prompt, stop, self._settings(kwargs)), 0
+        (sequence,), sent = self._for_call(kwargs)[0]._sequences([prompt], stop), 0
         for _ in self.weights.load().run([sequence]):
             info = sequence.info if sequence.finish_reason else None
             chunk = GenerationChunk(text=sequence.text[sent:], generation_info=info)
@@ -159,7 +180,8 @@ class LocalModel(HuggingFacePipeline):
             if chunk.text or info:
                 if run_manager:
                     run_manager.on_llm_new_token(chunk.text, chunk=chunk)
-                yield chunk
+                yield _mark_cut_off(chunk)
+        raise_if_cancelled()
 
     @property
     def _identifying_params(self) -> Mapping[str, Any]:
@@ -174,46 +196,62 @@ class LocalModel(HuggingFacePipeline):
         return Settings.of(**{**own, **options})
 
     def _for_call(self, kwargs: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
-        options = dict(kwargs)
-        run_options = {name: options.pop(name) for name in RUN_OPTIONS if name in options}
-        return self.model_copy(update=dict(self._settings(options))), run_options
+        self.weights.notice_changes()
+        return self.with_options(kwargs), {key: kwargs[key] for key in RUN_OPTIONS if key in kwargs}
 
     def _convert_input(self, model_input: LanguageModelInput) -> PromptValue:
-        value = super()._convert_input(model_input)
-        if isinstance(value, StringPromptValue):
-            return value
-        return apply_template(self.weights.tokenizer, value.to_messages()).as_prompt_value()
+        if not isinstance(model_input, Templated):
+            value = super()._convert_input(model_input)
+            if isinstance(value, StringPromptValue):
+                return value
+            model_input = self.encoder.apply_template(value.to_messages())
+        return StringPromptValue.model_construct(
+            text=model_input
+        )  # Validation would make it plain.
 
     def _accepts(self, prompt: LanguageModelInput, options: Mapping[str, Any]) -> bool:
         """Whether the input passes the checks that need no generating."""
         try:
-            model, _ = self._for_call(options)
-            self._prompt_ids(self._convert_input(prompt).to_string(), model.max_tokens)
+            self.with_options(options)._prompt_ids(prompt)
         except (TypeError, ValueError, NotImplementedError):
             return False
         return True
 
-    def _prompt_ids(self, prompt: str, max_tokens: int) -> list[int]:
-        ids = token_ids(self.weights.tokenizer, prompt, chat=self.chat)
+    def _prompt_ids(self, prompt: LanguageModelInput) -> list[int]:
+        ids = self.encoder.encode(self.render(prompt)).ids
         if not ids:
             raise InputError("The prompt is empty.")
-        if (context := self.weights.context_length) and len(ids) + max_tokens > context:
+        if (context := self.weights.context_length) and len(ids) + self.max_tokens > context:
             raise InputError(
-                f"The prompt has {len(ids):,} tokens and the reply may take {max_tokens:,}, but "
-                f"{self.model_id} holds {context:,} in all. Shorten the prompt or lower max_tokens."
+                f"The prompt has {len(ids):,} tokens and the reply may take {self.max_tokens:,}, "
+                f"but {self.model_id} holds {context:,} in all. Shorten the prompt or lower "
+                "max_tokens."
             )
         return ids
 
-    def _sequence(self, prompt: str, stop: list[str] | None, settings: Settings) -> TokenSequence:
-        ids, tokenizer = self._prompt_ids(prompt, settings.max_tokens), self.weights.tokenizer
-        ends = self.weights.load().network.model.generation_config.eos_token_id
-        return TokenSequence(
-            ids,
-            settings=settings,
+    def _sequences(self, prompts: Sequence[str], stop: list[str] | None) -> list[TokenSequence]:
+        encoded = [self._prompt_ids(prompt) for prompt in prompts]
+        start = partial(
+            TokenSequence,
+            settings=self._settings({}),
             stops=[stop] if isinstance(stop, str) else stop or [],
-            tokenizer=tokenizer,
-            end_tokens={tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])},
+            tokenizer=self.weights.tokenizer,
+            end_tokens=self.weights.end_tokens(),
         )
+        return [start(ids) for ids in encoded]
+
+
+def _mark_cut_off(generation: AnyGeneration) -> AnyGeneration:
+    if finish_reason(generation.generation_info or {}) == "length":
+        generation.text = CutOffText(generation.text)
+    return generation
+
+
+def _mark_cut_offs(result: LLMResult) -> LLMResult:
+    """After the cache, which may keep only plain text and the finish reason."""
+    for (generation,) in result.generations:
+        _mark_cut_off(generation)
+    return result
 
 
 def _may_be_anothers_fault(result: object) -> bool:

@@ -28,6 +28,7 @@ class Network:
     def __init__(self, model: PreTrainedModel) -> None:
         pack_linear_layers(model)
         self.model = model
+        self.placement = model.device, model.dtype
         self.can_pad = "position_ids" in inspect.signature(model.forward).parameters
         # A CPU is fastest while activations fit its cache; a GPU wants far more at once.
         self.tokens_per_pass = 512 if model.device.type == "cpu" else 8192

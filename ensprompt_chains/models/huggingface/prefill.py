@@ -1,6 +1,6 @@
 """Reads a batch of prompts, computing what they share with each other or the past only once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ class _Prompt:
 def prefill(
     network: Network,
     prompts: Sequence[Sequence[int]],
+    before_pass: Callable[[], None],
     *,
     sources: Sequence[Prefix] = (),
     shared: Prefix | None = None,
@@ -64,6 +65,7 @@ def prefill(
     order: list[int] = []
     logits = []
     while waiting:
+        before_pass()
         for prompt in waiting:
             prompt.consider(sources)
         group = _next_group(waiting, network.tokens_per_pass)

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ import torch
 from transformers import Cache, PreTrainedModel
 
 from ensprompt_chains.errors import ModelError
+from ensprompt_chains.models.huggingface.kernels import forget_packed_weights
 from ensprompt_chains.models.huggingface.kv_cache import Prefix, PrefixCache, shared_length
 from ensprompt_chains.models.huggingface.network import Network
 from ensprompt_chains.models.huggingface.prefill import prefill
@@ -32,6 +34,12 @@ class Scheduler:
         self._queue: deque[TokenSequence] = deque()
         self._queue_lock = threading.Lock()
 
+    def forget(self) -> None:
+        """Drop all that was computed from the weights."""
+        with self._step_lock:
+            self._prefixes.prompts = []
+            forget_packed_weights(self.network.model)
+
     def finish(self, sequences: Sequence[TokenSequence]) -> None:
         """Finish the sequences. Single ones that arrive while another runs share the next batch."""
         if len(sequences) != 1:
@@ -39,7 +47,7 @@ class Scheduler:
             return
         self._queue.extend(sequences)
         with self._queue_lock:
-            if sequences[0].finish_reason:
+            if sequences[0].finish_reason:  # In another caller's batch.
                 return
             queued = [self._queue.popleft() for _ in range(len(self._queue))]
             if queued != list(sequences):
@@ -48,14 +56,14 @@ class Scheduler:
             self._finish_all(sequences)
 
     def _finish_all(self, sequences: Sequence[TokenSequence]) -> None:
-        for _ in self.run([sequence for sequence in sequences if not sequence.finish_reason]):
+        for _ in self.run(sequences):
             pass
 
     def run(self, sequences: Sequence[TokenSequence]) -> Iterator[None]:
-        """Finish the sequences, yielding whenever some have grown."""
+        """Finish those that are not cancelled, yielding whenever some have grown."""
         waiting = sorted(sequences, key=lambda sequence: -sequence.max_length)
         max_rows = MAX_ROWS if self.network.can_pad else 1
-        while waiting:
+        while waiting := [sequence for sequence in waiting if sequence.is_running]:
             chosen = self._choose(waiting, max_rows)
             batch = _Batch(chosen, self.network, self._prefixes)
             try:
@@ -63,6 +71,8 @@ class Scheduler:
                     with self._step_lock:
                         batch.step()
                     yield
+            except CancelledError:
+                continue
             except RuntimeError as error:
                 if not OUT_OF_MEMORY.search(repr(error)):
                     raise
@@ -74,7 +84,6 @@ class Scheduler:
                 # The sequences keep their tokens, and go on from there in smaller batches.
                 max_rows = max(len(chosen) // 2, 1)
                 self._prefixes.prompts = []
-            waiting = [sequence for sequence in waiting if not sequence.finish_reason]
 
     def _choose(self, waiting: Sequence[TokenSequence], max_rows: int) -> list[TokenSequence]:
         """The longest sequences that fit the token budget, none padded to twice its length."""
@@ -110,7 +119,7 @@ class _Batch:
         ):
             sequence.add(sequence.sample(scores) if sequence.temperature else best)
 
-        live = _fill_gaps([not sequence.finish_reason for sequence in self.sequences])
+        live = _fill_gaps([sequence.is_running for sequence in self.sequences])
         if self._cache is not None and 0 < len(live) < len(rows):
             self._cache.reorder_cache(torch.LongTensor(live))
         self.sequences = [self.sequences[row] for row in live]
@@ -122,13 +131,24 @@ class _Batch:
             return logits
         shared = min(shared_length(rows[0], row[:-1]) for row in rows)
         if len(rows) > 1 and shared >= MIN_SHARED_PREFIX and network.can_share_prefix(longest):
-            self._shared = prefill(network, [rows[0][:shared]], sources=self._prefixes.prompts).last
-            filled = prefill(network, rows, shared=self._shared)
+            self._shared = prefill(
+                network,
+                [rows[0][:shared]],
+                self._raise_if_all_cancelled,
+                sources=self._prefixes.prompts,
+            ).last
+            filled = prefill(network, rows, self._raise_if_all_cancelled, shared=self._shared)
         else:
-            filled = prefill(network, rows, sources=self._prefixes.prompts)
+            filled = prefill(
+                network, rows, self._raise_if_all_cancelled, sources=self._prefixes.prompts
+            )
         self._prefixes.add(self._shared or filled.last)
         self._cache, self.sequences = filled.cache, [self.sequences[row] for row in filled.order]
         return filled.logits
+
+    def _raise_if_all_cancelled(self) -> None:
+        if not any(sequence.is_running for sequence in self.sequences):
+            raise CancelledError
 
 
 def _fill_gaps(alive: Sequence[bool]) -> list[int]:

@@ -1,6 +1,9 @@
 """One sequence being generated: its settings, the choice of each token, and when it ends."""
 
+import re
+from asyncio import CancelledError
 from collections.abc import Collection, Sequence
+from contextvars import copy_context
 from random import Random
 from typing import Any, ClassVar, Literal, Self
 
@@ -8,7 +11,17 @@ import torch
 from pydantic import BaseModel, NonNegativeFloat, PositiveInt, ValidationError
 from transformers import PreTrainedTokenizerBase
 
+from ensprompt_chains.answers.cleaning import answer_start
+from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.errors import InputError, unknown
+from ensprompt_chains.models.huggingface.encoding import special_tokens
+from ensprompt_chains.models.huggingface.kv_cache import shared_length
+
+# These common ones may be given directly, and not inside `chat_template_kwargs`.
+TEMPLATE_OPTIONS = ("enable_thinking", "thinking", "thinking_budget", "reasoning_effort")
+MAX_TAG_LENGTH = 32
+_SPACE = re.compile(r"\s*")
+_SPACE_AND_TAGS = re.compile(r"(?:\s|<[^\s<>]+>)*")
 
 
 class Settings(BaseModel, frozen=True, allow_inf_nan=False):
@@ -17,10 +30,11 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
     max_tokens: PositiveInt
     temperature: NonNegativeFloat
     seed: int
+    chat_template_kwargs: dict[str, Any] | None
 
     #: With transformers' own names, which `of` takes or refuses, and `from_pretrained` never gets.
     OPTIONS: ClassVar = (
-        *("max_tokens", "temperature", "seed"),
+        *("max_tokens", "temperature", "seed", "chat_template_kwargs", *TEMPLATE_OPTIONS),
         *("max_new_tokens", "do_sample", "top_k", "top_p", "repetition_penalty", "stop"),
     )
 
@@ -30,9 +44,11 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
         options |= options.pop("pipeline_kwargs", None) or {}
         if "max_new_tokens" in options:
             options["max_tokens"] = options.pop("max_new_tokens")
+        if direct := {name: options.pop(name) for name in TEMPLATE_OPTIONS if name in options}:
+            options["chat_template_kwargs"] = {**(options["chat_template_kwargs"] or {}), **direct}
         for name in options:
             if name not in cls.model_fields:
-                raise unknown("generation option", name, cls.model_fields)
+                raise unknown("generation option", name, [*cls.model_fields, *TEMPLATE_OPTIONS])
         try:
             return cls(**options)
         except ValidationError as error:
@@ -62,9 +78,12 @@ class TokenSequence:
         self._stops = [stop for stop in stops if stop]
         self._tokenizer = tokenizer
         self._end_tokens = end_tokens
+        self._caller = copy_context()  # Another caller's thread may be the one to generate it.
         # Decoded with nothing before it, a SentencePiece reply would lose its opening space.
         self._anchor = tokenizer.encode("a", add_special_tokens=False)
-        self._anchor_length = len(self._decode([]))
+        self._anchor_length = len(tokenizer.decode(self._anchor))
+        # The reply repeats it, or a reader could not tell unfinished thinking from an answer.
+        self._thinking_tag = _open_thinking_tag(self._decode(self.tokens[-MAX_TAG_LENGTH:]))
 
     @property
     def info(self) -> dict[str, Any]:
@@ -74,34 +93,68 @@ class TokenSequence:
             "output_tokens": len(self.tokens) - self.prompt_length,
         }
 
+    @property
+    def is_running(self) -> bool:
+        """Whether it is unfinished, and its caller still waits for it."""
+        try:
+            self._caller.copy().run(raise_if_cancelled)
+        except CancelledError:
+            return False
+        return self.finish_reason is None
+
     def add(self, token: int) -> None:
         """Append a token, and finish at a stop, an end token or the length limit."""
         self.tokens.append(token)
         ended = token in self._end_tokens
         written = self.tokens[self.prompt_length : -1 if ended else None]
-        text = self._decode(written)[self._anchor_length :]
-        start = len(text) - len(text.lstrip())
-        cuts = [cut for stop in self._stops if (cut := text.find(stop, start)) >= 0]
-        if cuts or ended or len(self.tokens) == self.max_length:
-            self.text = text[: min(cuts, default=None)]
-            self.finish_reason = "stop" if cuts or ended else "length"
-        else:
-            self.text = self._settled(text)
+        text = marked = self._thinking_tag + self._decode(written)
+        start = answer_start(text)
+        # Special tokens stay only in a reply that thinks, where they may mark the answer.
+        if start == 0 and not special_tokens(self._tokenizer).keys().isdisjoint(written):
+            text = self._decode(written, skip_special_tokens=True)
+        cut = self._first_stop(text, start)
+        if cut is not None or ended or len(self.tokens) == self.max_length:
+            self.text = text[:cut]
+            self.finish_reason = "stop" if cut is not None or ended else "length"
+        else:  # A dropped token may yet turn out to open thinking.
+            self.text = self._settled(
+                text[: None if text is marked else shared_length(text, marked)]
+            )
 
     def sample(self, logits: torch.Tensor) -> int:
         """Draw a token. The draw depends on the seed and the prompt, never on the batch."""
         cumulative = (logits.cpu().double() / self.temperature).softmax(0).cumsum(0)
         return int(torch.searchsorted(cumulative, self._random.random() * cumulative[-1]))
 
-    def _decode(self, tokens: list[int]) -> str:
-        return str(
-            self._tokenizer.decode(
-                self._anchor + tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
+    def _decode(self, tokens: list[int], *, skip_special_tokens: bool = False) -> str:
+        text = self._tokenizer.decode(
+            self._anchor + tokens, skip_special_tokens, clean_up_tokenization_spaces=False
         )
+        return str(text[self._anchor_length :])
+
+    def _first_stop(self, text: str, start: int | None) -> int | None:
+        """Stops count from the answer's first word. One that closes thinking counts anywhere."""
+        blank = start is not None and (_SPACE_AND_TAGS if start else _SPACE).match(text, start)
+        first_word = blank.end() if blank else len(text)
+        cuts = (
+            text.find(stop, 0 if start and answer_start(stop) else first_word)
+            for stop in self._stops
+        )
+        return min((cut for cut in cuts if cut >= 0), default=None)
 
     def _settled(self, text: str) -> str:
         """The text less half a character or the beginning of a stop at its end."""
         text = text.rstrip("\N{REPLACEMENT CHARACTER}")
         begun = (n for stop in self._stops for n in range(len(stop)) if text.endswith(stop[:n]))
         return text[: len(text) - max(begun, default=0)]
+
+
+def _open_thinking_tag(prompt: str) -> str:
+    """The end of the prompt from the tag on, if it ends by opening the model's thinking."""
+    end = len(prompt.rstrip())
+    for start in reversed(range(max(end - MAX_TAG_LENGTH, 0), end)):
+        tag = prompt[start:end]
+        if not tag[0].isalnum() and answer_start(tag) is None:
+            is_at_end = answer_start(tag[:-1]) is not None and not tag[0].isspace()
+            return prompt[start:] if is_at_end else ""
+    return ""

@@ -3,14 +3,16 @@
 import gc
 import json
 import threading
+from array import array
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import torch
 from xxhash import xxh3_128
 
+from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
+from ensprompt_chains.models.huggingface.kernels import version_of
 from ensprompt_chains.models.huggingface.scheduler import Scheduler
 
 _BOOKKEEPING = ("architectures", "dtype", "transformers_version", "use_cache")
@@ -24,6 +26,9 @@ class Weights:
         self.checkpoint = checkpoint
         self.pipeline = pipeline
         self._scheduler: Scheduler | None = None
+        #: A quick digest of a few values of each tensor in memory.
+        self.fingerprint = ""
+        self._seen: dict[str, object] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,15 +47,32 @@ class Weights:
         text = (self.checkpoint or self.pipeline.model).config.get_text_config()
         return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """A quick digest of a few values of each tensor in memory, which any training changes."""
-        samples = [
-            weight.flatten()[:: weight.numel() // 16 + 1].tolist()
-            for weight in self.pipeline.model.parameters()
-            if type(weight) is torch.nn.Parameter and not weight.is_meta
-        ]
-        return xxh3_128(repr(samples).encode()).hexdigest()
+    def end_tokens(self) -> set[int]:
+        ends = self.load().network.model.generation_config.eos_token_id
+        return {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+
+    def identity(self) -> dict[str, str]:
+        """By the files, loaded or not, until the user holds the weights and may change them."""
+        if self.checkpoint:
+            return self.checkpoint.identity()
+        identity = identity_in_memory(self.pipeline)
+        self._forget_if_changed("digest", identity)
+        return identity
+
+    def notice_changes(self) -> None:
+        """Update `fingerprint`, and drop what was computed from weights that have changed since."""
+        if self.checkpoint is None:
+            model = self.pipeline.model
+            tensors = [one for one in model.parameters() if not one.is_meta]
+            # Training changes every value, and an edit of a few changes the tensor's version.
+            samples = array("d")
+            for one in tensors:
+                if type(one) is torch.nn.Parameter:  # And not a quantized kind.
+                    samples.extend(one.data.flatten()[:: one.numel() // 16 + 1].tolist())
+            self.fingerprint = xxh3_128(samples).hexdigest()
+            self._forget_if_changed("samples", (self.fingerprint, [*map(version_of, tensors)]))
+            if self._scheduler and self._scheduler.network.placement != (model.device, model.dtype):
+                self._scheduler = None
 
     def load(self, *, keep: bool = False) -> Scheduler:
         """The scheduler that runs them. With `keep` they are the user's, and are never freed."""
@@ -58,7 +80,10 @@ class Weights:
             if self.checkpoint and self.pipeline is None:
                 if not keep:
                     self.checkpoint.identity()  # So that a later load gets the same weights.
-                self.pipeline = self.checkpoint.load()
+                try:
+                    self.pipeline = self.checkpoint.load()
+                except InputError as error:  # Such as a missing device: no fault of one prompt.
+                    raise error if keep else ModelUnavailableError(str(error)) from None
             if keep:
                 self.checkpoint = None
             self._scheduler = self._scheduler or Scheduler(self.pipeline.model)
@@ -71,6 +96,11 @@ class Weights:
                 self.pipeline = self._scheduler = None
                 gc.collect()
                 torch.cuda.empty_cache()
+
+    def _forget_if_changed(self, measure: str, value: object) -> None:
+        if self._seen.get(measure) != value and self._scheduler:
+            self._scheduler.forget()
+        self._seen[measure] = value
 
 
 def identity_in_memory(pipeline: Any) -> dict[str, str]:

@@ -138,8 +138,12 @@ def passes():
 def saying(tiny):
     """A model whose next reply is the given text and then the end token."""
 
-    def load(text, **options):
-        model = tiny(**{"max_tokens": 60} | options)
+    def load(text, special=(), **options):
+        model = tiny(**{"max_tokens": 120} | options)
+        if special:
+            model.pipeline.tokenizer.add_tokens(list(special), special_tokens=True)
+            size = len(model.pipeline.tokenizer)
+            model.pipeline.model.resize_token_embeddings(size, mean_resizing=False)
         tokens = iter([*model.get_token_ids(text), model.pipeline.tokenizer.eos_token_id])
 
         def dictate(_, inputs, logits):

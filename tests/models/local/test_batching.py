@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -180,6 +181,76 @@ def test_calls_that_arrive_together_share_a_batch_and_fail_alone(tiny, passes):
         *good, bad = (pool.submit(model.invoke, one) for one in [*SHARING, "\N{SNOWMAN}"])
     assert [one.result() for one in good] == expected
     assert "a bad token" in str(bad.exception())
+
+
+def slowed(model):
+    embedding = model.pipeline.model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda *_: time.sleep(0.01))
+    return model
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.002)
+
+
+async def read_all(stream):
+    return [chunk async for chunk in stream]
+
+
+LONG = [f"{number} " + "long " * 35 for number in range(100)]
+ASYNC_CALLS = {
+    "ainvoke": lambda model: model.ainvoke("A:"),
+    "abatch": lambda model: model.abatch(SHARING, return_exceptions=True),
+    "abatch, still reading prompts": lambda model: model.abatch(LONG, max_tokens=9),
+    "astream": lambda model: read_all(model.astream("A:")),
+}
+
+
+@pytest.mark.parametrize("call", ASYNC_CALLS)
+def test_a_cancelled_call_stops_generating(tiny, llama, passes, call):
+    model = slowed(tiny(max_tokens=150))
+    fed = passes(model)
+
+    async def cancel():
+        task = asyncio.create_task(ASYNC_CALLS[call](model))
+        await until(lambda: len(fed) >= 3)
+        task.cancel()
+        await asyncio.wait([task])
+        done = len(fed)
+        await asyncio.sleep(0.3)
+        return len(fed) - done
+
+    assert asyncio.run(cancel()) <= 2
+    assert model.invoke("A:", max_tokens=10) == llama.invoke("A:")
+
+
+@pytest.mark.parametrize("kept", [1, 2, 3])
+def test_cancelling_leaves_the_rest_of_a_shared_batch_alone(tiny, passes, kept):
+    expected, model = tiny(max_tokens=40).invoke(SHARING[kept]), slowed(tiny(max_tokens=40))
+    fed = passes(model)
+
+    async def cancel_others():
+        first = asyncio.create_task(model.ainvoke(SHARING[0]))
+        await until(lambda: fed)
+        tasks = {n: asyncio.create_task(model.ainvoke(SHARING[n])) for n in (1, 2, 3)}
+        await until(lambda: fed[-1] == (3, 1))
+        for number in tasks.keys() - {kept}:
+            tasks[number].cancel()
+        await first
+        return await tasks[kept]
+
+    assert asyncio.run(cancel_others()) == expected
+    assert fed[fed.index((3, 1)) :][-20:] == [(1, 1)] * 20
+
+
+def test_more_batches_at_once_than_there_are_threads(llama):
+    async def many():
+        async with asyncio.timeout(60):
+            return await asyncio.gather(*(llama.abatch(["a"], max_tokens=1) for _ in range(50)))
+
+    assert asyncio.run(many()) == [llama.batch(["a"], max_tokens=1)] * 50
 
 
 def test_sampling_depends_on_seed_and_prompt_alone(llama):

@@ -107,6 +107,28 @@ def test_a_late_load_refuses_other_files(create, folder, tiny_folder, use):
     assert [type(error) for error in errors] == [ModelUnavailableError] * 2
 
 
+def test_a_device_is_checked_only_where_the_weights_load(create):
+    model = pickle.loads(pickle.dumps(create(device="cuda:63")))
+    assert identity(model)["device"] == "cuda"
+    with pytest.raises(ModelUnavailableError, match="no device 'cuda:63'"):
+        model.invoke("A:")
+
+
+def test_template_options_are_part_of_the_identity(create):
+    assert identity(create(enable_thinking=False)) == identity(create()) | {
+        "chat_template_kwargs": {"enable_thinking": False}
+    }
+
+
+def test_replies_follow_a_change_that_only_the_identity_shows(tiny):
+    used, fresh = tiny(), tiny()
+    before = used.invoke("A:")
+    for model in (used, fresh):
+        model.pipeline.model.lm_head.weight.data[5, 5:7] = torch.tensor([1e3, -1e3])
+    identity(used)
+    assert used.invoke("A:") == fresh.invoke("A:") != before
+
+
 def test_the_identity_by_files_is_that_of_the_first_release(create, folder, tmp_path):
     model = create(dtype="bfloat16", revision="main", token="secret", cache_dir=tmp_path, seed=3)
     assert identity(model) == {

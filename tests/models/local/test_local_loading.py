@@ -1,10 +1,13 @@
+import io
+import json
 import shutil
 import subprocess
 import sys
 
 import pytest
+import sentencepiece
 import torch
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from ensprompt_chains import InputError, ModelError, load_model
 
@@ -52,6 +55,7 @@ def test_weights_are_never_made_up(folder):
     [
         ({"dtype": "float8"}, "Choose from: float32, bfloat16, float16"),
         ({"device": "cuda:99"}, "Choose from: cpu"),
+        ({"device": "gpu"}, "Choose from: cpu"),
         ({"device_map": "auto"}, "not both"),
     ],
 )
@@ -70,6 +74,49 @@ def test_half_precision_on_request(tiny):
     model = tiny(dtype="bfloat16")
     assert model.pipeline.model.dtype == torch.bfloat16
     assert all(model.batch(PROMPTS))
+
+
+def test_auto_takes_the_precision_of_the_checkpoint(folder):
+    AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).save_pretrained(folder)
+    assert load_model(f"huggingface:{folder}", dtype="auto").pipeline.model.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_bos"),
+    [(None, True), ({}, True), ({"add_bos_token": True}, True), ({"add_bos_token": False}, False)],
+)
+def test_a_llama_with_only_a_sentencepiece_file_gets_its_bos(folder, settings, has_bos):
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    proto = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(PROMPTS), model_writer=proto, model_type="bpe", vocab_size=40
+    )
+    (folder / "tokenizer.model").write_bytes(proto.getvalue())
+    if settings is not None:
+        settings = settings | {"tokenizer_class": "LlamaTokenizer"}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    stock = sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
+    ids = load_model(f"huggingface:{folder}").encode_prompt("the same").ids
+    assert ids == stock.encode("the same", add_bos=has_bos)
+
+
+def test_a_model_with_a_vision_tower_continues_text(folder):
+    text = AutoConfig.from_pretrained(folder).to_dict() | {"model_type": "mistral", "head_dim": 8}
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    vision |= {"model_type": "pixtral", "num_hidden_layers": 1, "image_size": 28, "head_dim": 8}
+    config = AutoConfig.for_model(
+        "mistral3", text_config=text, vision_config=vision, tie_word_embeddings=False
+    )
+    torch.manual_seed(0)
+    stock = AutoModelForImageTextToText.from_config(config)
+    stock.lm_head.weight.data[:4] = stock.lm_head.weight.data[-256:] = 0
+    stock.save_pretrained(folder)
+    model = load_model(f"huggingface:{folder}", max_tokens=5, device="cpu")
+    tokenizer = model.pipeline.tokenizer
+    inputs = [tokenizer(prompt, return_tensors="pt") for prompt in PROMPTS]
+    outputs = [stock.generate(**one, max_new_tokens=5, do_sample=False)[0, -5:] for one in inputs]
+    assert model.batch(PROMPTS) == tokenizer.batch_decode(outputs)
 
 
 def test_layers_on_several_devices(tiny, tmp_path):
@@ -141,6 +188,26 @@ def test_training_the_wrapped_model_changes_its_scores(tiny):
         network.lm_head.weight.zero_()
     with torch.inference_mode():
         assert not network(tokens).logits.any()
+
+
+EDITS = {
+    "one value in place": lambda network: (
+        network.model.layers[0].self_attn.v_proj.weight[3, 5].add_(50)
+    ),
+    "through data": lambda network: network.model.layers[0].self_attn.v_proj.weight.data.neg_(),
+    "precision": lambda network: network.double(),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_nothing_computed_from_old_weights_is_used_again(tiny, edit):
+    used, fresh = tiny(), tiny()
+    before = used.batch(PROMPTS)
+    with torch.no_grad():
+        for model in (used, fresh):
+            EDITS[edit](model.pipeline.model)
+    assert used.batch(PROMPTS) == fresh.batch(PROMPTS)
+    assert edit == "precision" or used.batch(PROMPTS) != before
 
 
 def test_a_special_token_in_a_message_stays_text(smollm):

@@ -5,11 +5,14 @@ import shutil
 
 import pytest
 from langchain_core.caches import InMemoryCache
+from langchain_core.load import dumps, loads
 from langchain_core.messages import HumanMessage, SystemMessage
-from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_huggingface import HuggingFacePipeline
 
-from ensprompt_chains import InputError, load_model
+from ensprompt_chains import InputError, few_shot_chain, load_model
+from ensprompt_chains.answers.finish_reasons import CutOffText
+from ensprompt_chains.errors import CutOffError
 from ensprompt_chains.models.huggingface import LocalModel
 
 
@@ -60,6 +63,116 @@ def test_finish_reason_and_counts_match_the_work_done(saying, passes, options, r
     info = model.generate(["four"], **options).generations[0][0].generation_info
     assert info == {"finish_reason": reason, "input_tokens": 5, "output_tokens": tokens}
     assert len(fed) == tokens
+
+
+HARMONY = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>"]
+THINKERS = {
+    "tags": ("<think>Hm.\nQ: Milan?\nNo.</think>\n\nRome", []),
+    "special tags": ("[THINK]Hm.\nQ: Milan?[/THINK]Rome", ["[THINK]", "[/THINK]"]),
+    "gemma": ("<|channel>thought\nQ: Milan?<channel|>Rome", ["<|channel>", "<channel|>"]),
+    "gpt-oss": (
+        "<|channel|>analysis<|message|>Hm.\nQ: Milan?<|end|>"
+        "<|start|>assistant<|channel|>final<|message|>\nRome",
+        HARMONY,
+    ),
+}
+OPENS_THINKING = (
+    "{{ messages[0].content }}[reply]<think>\n"
+    "{% if enable_thinking is false %}\n</think>\n{% endif %}{{ suffix }}"
+)
+
+
+@pytest.mark.parametrize("call", ["invoke", "stream"])
+@pytest.mark.parametrize("family", THINKERS)
+def test_thinking_keeps_its_marks_and_no_stop_fires_in_it(saying, family, call):
+    said, special = THINKERS[family]
+    stop = ["\nQ:", "\n"]
+    assert CALLS[call](saying(said + "\nQ: more", special), "A:", stop=stop) == said
+    prompt = PromptTemplate.from_template("{q}\nA:")
+    chain = few_shot_chain(prompt, saying(said + "\nQ: more", special), stop=stop)
+    assert CALLS[call](chain, {"q": "Italy?"}) == "Rome"
+
+
+@pytest.mark.parametrize("call", ["invoke", "stream"])
+def test_thinking_that_the_template_opened(saying, call):
+    def ask(**options):
+        model = saying("Milan?\nNo.</think>Rome\nmore", chat=True, **options)
+        model.pipeline.tokenizer.chat_template = OPENS_THINKING
+        chain = few_shot_chain(PromptTemplate.from_template("{q}"), model, stop=["\nNo", "\nmore"])
+        return CALLS[call](chain, {"q": "Italy?"})
+
+    assert ask() == "Rome"
+    assert ask(enable_thinking=False) == "Milan?"
+    with pytest.raises(CutOffError):
+        ask(max_tokens=5)
+
+
+@pytest.mark.parametrize("prompt", ["What is <think>?", "<think>a</think>\n", 'an analysis"'])
+def test_a_mention_of_thinking_opens_none(saying, prompt):
+    assert saying("yes\nno").invoke(prompt, stop=["\n"]) == "yes"
+
+
+def test_a_stop_may_be_the_end_of_thinking(saying):
+    assert saying("<think>Hm</think>Rome").invoke("A:", stop=["</think>"]) == "<think>Hm"
+
+
+@pytest.mark.parametrize("call", ["invoke", "stream"])
+def test_other_special_tokens_are_dropped(saying, call):
+    assert CALLS[call](saying("a<s>b<|x|>c", ["<|x|>"]), "A:") == "abc"
+
+
+@pytest.mark.parametrize("prompt", ["Hi", [("user", "Hi")]])
+@pytest.mark.parametrize("call", ["invoke", "abatch", "stream"])
+def test_template_options_can_be_given_in_a_call(tiny, call, prompt):
+    model, fed = tiny(chat=True, max_tokens=1, chat_template_kwargs={"suffix": "!"}), []
+    model.pipeline.tokenizer.chat_template = OPENS_THINKING
+    embedding = model.pipeline.model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda _, inputs: fed.extend(inputs[0][0].tolist()))
+    CALLS[call](model.bind(enable_thinking=False), prompt)
+    assert model.pipeline.tokenizer.decode(fed) == "Hi[reply]<think>\n</think>\n!"
+
+
+@pytest.mark.parametrize("call", ["invoke", "ainvoke", "batch", "abatch"])
+def test_a_cut_off_reply_says_so(saying, call):
+    assert type(CALLS[call](saying("abcdef"), "A:", max_tokens=3)) is CutOffText
+    assert type(CALLS[call](saying("abcdef"), "A:", max_tokens=3, stop=["c"])) is str
+
+
+@pytest.mark.parametrize("said", ["abcdef", "ab\N{SNOWMAN}"])
+def test_the_last_chunk_of_a_cut_off_stream_says_so(saying, said):
+    chunks = list(saying(said).stream("A:", max_tokens=3))
+    async_chunks = asyncio.run(gather(saying(said).astream("A:", max_tokens=3)))
+    assert [*map(type, chunks)] == [*map(type, async_chunks)] == [str, str, CutOffText]
+
+
+@pytest.mark.filterwarnings("ignore:The function `loads`")
+def test_a_cut_off_reply_from_a_cache_on_disk_says_so(saying, passes):
+    class AsJson(InMemoryCache):
+        def update(self, prompt, llm_string, generations):
+            stored = loads(dumps(generations), allowed_objects="core")
+            super().update(prompt, llm_string, stored)
+
+    model = saying("abcdef", max_tokens=3)
+    model.cache = AsJson()
+    model.invoke("A:")
+    fed = passes(model)
+    assert (type(model.invoke("A:")), fed) == (CutOffText, [])
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_half_an_emoji_is_read_as_a_replacement_character(tiny, chat):
+    model, cut, replaced = tiny(chat=chat), "Hi \ud83d!", "Hi \ufffd!"
+    assert model.batch([cut, [("user", cut)]]) == model.batch([replaced, [("user", replaced)]])
+    assert model.get_num_tokens(cut) == model.get_num_tokens(replaced)
+    assert model.encode_prompt(cut) == model.encode_prompt(replaced)
+
+
+def test_the_cache_misses_after_training(tiny):
+    model = tiny()
+    model.cache = InMemoryCache()
+    before = model.invoke("A:")
+    model.pipeline.model.lm_head.weight.data.neg_()
+    assert model.invoke("A:") != before
 
 
 def test_a_stream_computes_only_what_is_read(saying, passes):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import file_digest
-from logging import ERROR
+from logging import CRITICAL
 from pathlib import Path
 from typing import Any
 
@@ -216,7 +216,7 @@ def _reading(name: str) -> Iterator[None]:
     """Silence transformers, and explain its failures. Download bars are the hub's, and stay."""
     logging = transformers.logging
     verbosity = logging.get_verbosity()
-    logging.set_verbosity(ERROR)
+    logging.set_verbosity(CRITICAL)
     hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         yield

@@ -6,9 +6,24 @@ from typing import Any, Literal
 from langchain_core.messages import BaseMessage
 
 from ensprompt_chains.answers.cleaning import answer_start
-from ensprompt_chains.errors import CutOffError, ModelError
+from ensprompt_chains.errors import CutOffError, ModelError, ServiceError
 
 FinishReason = Literal["stop", "length", "refusal", "error"]
+
+_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_WORDS: dict[FinishReason, tuple[str, ...]] = {
+    "length": (
+        *("length", "max_tokens", "max_output_tokens", "token_limit", "error_limit"),
+        "model_context_window_exceeded",
+    ),
+    "refusal": (
+        *("refusal", "content_filter", "content_filtered", "guardrail_intervened", "error_toxic"),
+        # Gemini's.
+        *("safety", "recitation", "blocklist", "prohibited_content", "spii", "language", "other"),
+        *("model_armor", "escalation"),
+    ),
+    "error": ("error", "failed", "abort", "cancelled", "insufficient_system_resource"),
+}
 
 
 class CutOffText(str):
@@ -17,12 +32,13 @@ class CutOffText(str):
 
 def finish_reason(metadata: Mapping[str, Any]) -> FinishReason:
     """From a message's `response_metadata` or a completion's `generation_info`."""
-    reason = metadata.get("finish_reason") or (metadata.get("incomplete_details") or {}).get(
-        "reason"
-    )
-    if reason in ("length", "max_output_tokens"):
-        return "length"
-    return "refusal" if reason == "content_filter" else "stop"
+    if (metadata.get("prompt_feedback") or {}).get("block_reason"):  # Gemini blocked the prompt.
+        return "refusal"
+    said = [metadata.get(field) for field in _FIELDS]
+    said += [(metadata.get("incomplete_details") or {}).get("reason"), metadata.get("status")]
+    # Adding a stream's chunks joins their strings, so the last reason is at the end.
+    word = str(next(filter(None, said), "")).lower()
+    return next((reason for reason, words in _WORDS.items() if word.endswith(words)), "stop")
 
 
 def is_cut_off(reply: str | BaseMessage) -> bool:
@@ -33,16 +49,23 @@ def is_cut_off(reply: str | BaseMessage) -> bool:
 
 def reply_text(reply: str | BaseMessage) -> str:
     """A reply's text. A refusal, or a reply cut off before it began, is an error, not ""."""
+    if not isinstance(reply, str):
+        _raise_if_withheld(reply)
     text = reply if isinstance(reply, str) else str(reply.text)
     if answer_start(text) is None:
         raise CutOffError("The model used all its tokens on thinking. Raise max_tokens.")
-    if not isinstance(reply, str) and not text.strip():
-        blocks: Any = reply.content
-        refusals = [b.get("refusal") for b in blocks if isinstance(b, dict)]
-        if refusal := reply.additional_kwargs.get("refusal") or next(filter(None, refusals), None):
-            raise ModelError(f"The model refused: {refusal}")
-        if finish_reason(reply.response_metadata) == "refusal":
-            raise ModelError("The provider's content filter blocked the reply.")
-        if is_cut_off(reply):
-            raise CutOffError("The model used all its tokens before it replied. Raise max_tokens.")
+    if is_cut_off(reply) and not text.strip() and not getattr(reply, "tool_calls", None):
+        raise CutOffError("The model used all its tokens before it replied. Raise max_tokens.")
     return text
+
+
+def _raise_if_withheld(reply: BaseMessage) -> None:
+    blocks: Any = reply.content
+    refusals = [block.get("refusal") for block in blocks if isinstance(block, dict)]
+    if refusal := reply.additional_kwargs.get("refusal") or next(filter(None, refusals), None):
+        raise ModelError(f"The model refused: {refusal}")
+    reason = finish_reason(reply.response_metadata)
+    if reason == "refusal":
+        raise ModelError("The model refused, or the provider's content filter blocked the reply.")
+    if reason == "error":
+        raise ServiceError("The server failed in the middle of the reply. Try again.")

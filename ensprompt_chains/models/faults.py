@@ -1,34 +1,69 @@
 """Whose fault a failed call is, whichever provider's client raised the error."""
 
+import json
 from typing import Literal
 
-from langchain_core.exceptions import OutputParserException
+from langchain_core.exceptions import ContextOverflowError, OutputParserException
 from pydantic import ValidationError
 
-from ensprompt_chains.errors import CutOffError, ModelUnavailableError, ServiceError
+from ensprompt_chains.errors import CutOffError, ModelError, ModelUnavailableError, ServiceError
+from ensprompt_chains.models.client_errors import Cause, causes, diagnose, server_message
+from ensprompt_chains.models.credentials import HOW_TO_GIVE_A_KEY
 from ensprompt_chains.models.secrets import without_secrets
 
 #: Only `service` says nothing about the chain. `rejected` is any other failure that it can cause.
 Fault = Literal["service", "cut_off", "unparsed", "rejected"]
 
+#: The faults that every further call would meet too.
+_FATAL: dict[Cause | None, str] = {
+    "unreachable": "Cannot reach {server}. Check that it is running, and the base URL.",
+    "key": f"{{Server}} refused the API key, or got none. Check it. {HOW_TO_GIVE_A_KEY}",
+    "access": "{Server} refused this key or its access to the model: {said}",
+    "model": "{Server} does not serve {model}; it may be retired or misspelled, or the base URL "
+    "may lack its /v1. It said: {said}",
+    "quota": "The account has no quota left on {server}. Check its billing. It said: {said}",
+    "option": "{Server} refuses a setting for {model}. Load it with temperature=1, or with "
+    "reasoning_effort if it is a reasoning model under another name. It said: {said}",
+}
+
+
+class _TooLongError(ModelError, ContextOverflowError):
+    """LangChain's summarizing middleware looks for the second class."""
+
 
 def fault_of(error: Exception) -> Fault:
-    if isinstance(error, CutOffError):
-        return "cut_off"
-    if isinstance(error, OutputParserException | ValidationError):
+    for one in causes(error):
+        if isinstance(one, CutOffError) or type(one).__name__ == "LengthFinishReasonError":
+            return "cut_off"
+        if isinstance(one, ServiceError | ModelUnavailableError):
+            return "service"
+        if isinstance(one, OutputParserException | ValidationError):
+            return "unparsed"
+    cause = diagnose(error)
+    if cause is None and any(isinstance(one, json.JSONDecodeError) for one in causes(error)):
         return "unparsed"
-    is_service = isinstance(error, ServiceError | TimeoutError | ConnectionError)
-    return "service" if is_service else "rejected"
+    return "rejected" if cause in (None, "prompt") else "service"
 
 
 def raise_if_fatal(error: Exception, model: object) -> None:
     """Stop at a fault that every further call would meet too."""
-    if isinstance(error, ModelUnavailableError):
-        raise error
-    if (
-        getattr(error, "status_code", None) in (401, 402, 404)
-        or getattr(error, "code", None) == "insufficient_quota"
-    ):
-        raise ModelUnavailableError(
-            f"The key, model or quota was refused: {without_secrets(str(error), model)[:300]}"
-        ) from None
+    for one in causes(error):
+        if isinstance(one, ModelUnavailableError):
+            raise one
+    if diagnose(error) in _FATAL:
+        raise explain(error, model) from None  # The original may quote the key.
+
+
+def explain(
+    error: Exception, model: object, *, host: str | None = None, name: str | None = None
+) -> ModelError:
+    """A client's error in our words, without the model's secrets."""
+    cause = diagnose(error)
+    server = f"the server at {host}" if host else "the model's server"
+    said = " ".join(without_secrets(server_message(error), model).split())[:300]
+    if cause in _FATAL:
+        words = {"server": server, "Server": f"T{server[1:]}", "said": said}
+        words["model"] = f"the model {name!r}" if name else "the model"
+        return ModelUnavailableError(_FATAL[cause].format_map(words))
+    kind = _TooLongError if isinstance(error, ContextOverflowError) else ModelError
+    return (ServiceError if cause == "service" else kind)(f"The call to {server} failed: {said}")

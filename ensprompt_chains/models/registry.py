@@ -31,9 +31,16 @@ BACKENDS = (
         ("local", "torch", "transformers", "accelerate", "langchain_huggingface"),
     ),
     _PIPELINE,
+    _Row("langchain_openai:AzureChatOpenAI", "openai.backend:AzureBackend", "azure_openai"),
     _Row(
         "langchain_openai.chat_models.base:BaseChatOpenAI", "openai.backend:OpenAIBackend", "openai"
     ),
+    _Row("langchain_anthropic:ChatAnthropic", "anthropic:AnthropicBackend", "anthropic"),
+    _Row("langchain_google_genai:ChatGoogleGenerativeAI", "gemini:GeminiBackend", "google_genai"),
+    _Row("langchain_aws:ChatBedrock", "bedrock:BedrockBackend", "bedrock"),
+    _Row("langchain_aws:ChatBedrockConverse", "bedrock:BedrockBackend", "bedrock_converse"),
+    _Row("langchain_ollama:ChatOllama", "ollama:OllamaBackend", "ollama"),
+    _Row("langchain_ollama:OllamaLLM", "ollama:OllamaBackend"),
     _Row("langchain_core.language_models:BaseLanguageModel", "langchain:LangChainBackend", ""),
 )
 
@@ -62,6 +69,7 @@ def create_model(spec: str, *, max_tokens: int | None = None, **options: Any) ->
         )
     if max_tokens is not None and max_tokens < 1:
         raise InputError(f"max_tokens is {max_tokens}. Allow at least one.")
+    provider = provider.replace("-", "_").lower()  # As `init_chat_model` reads it.
     if options.get("base_url") is None:
         options.pop("base_url", None)
     row = next(row for row in BACKENDS if row.provider in (provider, ""))

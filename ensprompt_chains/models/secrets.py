@@ -3,6 +3,9 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from enum import Enum
+from hashlib import sha256
+from typing import Any
 from urllib.parse import unquote
 
 from langchain_core.runnables import Runnable
@@ -10,6 +13,9 @@ from pydantic import BaseModel, SecretStr
 
 _SECRET_NAME = re.compile(
     r"key|secret|password|credential|auth|header|query|proxy|cookie|(^|_)token$", re.I
+)
+_CREDENTIAL_NAME = re.compile(
+    r"api.?key|secret|password|credential|authorization|cookie|(^|[-_])(auth|key|token|sig)$", re.I
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_VALUE = re.compile(r"(?<==)[^&#]+")
@@ -33,6 +39,34 @@ def without_secrets(text: str, model: object) -> str:
     for secret in secrets_of(model):
         text = text.replace(secret, "***")
     return _LIKE_A_SECRET.sub("***", text)
+
+
+def without_credentials(value: Any, name: str = "") -> Any:
+    """A setting as plain data that holds no secret, and that a new key leaves as it is.
+
+    Any header or query parameter could be a secret, or route a call, so it becomes a digest.
+    """
+    if isinstance(value, BaseModel) and not isinstance(value, Runnable):
+        value = value.model_dump(exclude_none=True)
+    if isinstance(value, Mapping) and name.endswith(("headers", "query")):
+        kept = (key for key in value if value[key] and not _CREDENTIAL_NAME.search(str(key)))
+        return {key: _digest(value[key]) for key in kept}
+    if isinstance(value, Mapping):
+        return {without_credentials(k): without_credentials(v, str(k)) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_credentials(inner, name) for inner in value]
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str) and _CREDENTIAL_NAME.search(name):
+        return _digest(value)
+    if isinstance(value, str) and value.startswith(("http://", "https://")):
+        address = re.sub(f"{_URL_LOGIN.pattern}@", "", value)
+        return _URL_VALUE.sub(lambda found: _digest(found[0]), address)
+    return None if isinstance(value, SecretStr) else value
+
+
+def _digest(value: object) -> str:
+    return sha256(str(value).encode(errors="replace")).hexdigest()[:16]
 
 
 def _find(value: object, *, secret: bool) -> Iterator[str]:

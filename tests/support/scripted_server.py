@@ -89,11 +89,16 @@ class ScriptedServer(ThreadingHTTPServer):
 
     @property
     def prompts(self):
-        return list(map(_prompt, self.requests))
+        return list(map(self.prompt_of, self.requests))
 
+    def prompt_of(self, request):
+        if "prompt" in request:
+            return "".join(request["prompt"])
+        return (request.get("messages") or request["input"])[-1]["content"]
 
-def _prompt(request):
-    return (request.get("messages") or request["input"])[-1]["content"]
+    def answer(self, path, request):
+        response = self.respond(self.prompt_of(request))
+        return response if isinstance(response, Raw) else completion(response)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -107,8 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(request)
         self.server.headers.append(self.headers)
-        response = self.server.respond(_prompt(request))
-        self._send(response if isinstance(response, Raw) else completion(response))
+        self._send(self.server.answer(self.path, request))
 
     def _send(self, response):
         body = (
@@ -127,6 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body)
+        self.close_connection |= int(headers["content-length"]) > len(body)
 
     def log_message(self, *_):
         pass

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
 
+from langchain_core.prompt_values import PromptValue
 from transformers import GenerationConfig
 
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Model
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores, Model
 from ensprompt_chains.models.huggingface.model import LocalModel
 from ensprompt_chains.models.huggingface.weights import (
     digest_of_tokenizer,
@@ -57,6 +58,15 @@ class LocalBackend(LangChainBackend):
 
     def count_tokens(self, prompt: Any) -> int:
         return self.model.with_options(self.options).count_prompt_tokens(prompt)
+
+    def score(
+        self,
+        prompts: Sequence[PromptValue],
+        continuations: Sequence[Sequence[str]],
+        *,
+        depths: Sequence[float] = (),
+    ) -> list[LabelScores]:
+        return self.model.with_options(self.options).score(prompts, continuations, depths=depths)
 
     def load(self, *, keep: bool = False) -> None:
         self.model.weights.load(keep=keep)

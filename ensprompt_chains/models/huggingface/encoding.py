@@ -7,11 +7,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
-from langchain_core.messages import BaseMessage, HumanMessage, convert_to_openai_messages
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_openai_messages
 from transformers import PreTrainedTokenizerBase
 
+from ensprompt_chains.answers.cleaning import answer_start
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.models.huggingface.kv_cache import shared_length
 
+MAX_TAG_LENGTH = 32
+# A continuation is tokenized after this many characters of its prompt. They stand for the whole
+# if this many of their tokens, just before the first that the continuation changes, are the same.
+TAIL_CHARACTERS, TAIL_AGREEMENT = 64, 4
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -20,6 +26,21 @@ class EncodedPrompt(NamedTuple):
 
     ids: list[int]
     offsets: list[tuple[int, int]]
+
+
+class Choices(NamedTuple):
+    """A prompt's tokens, and what follows the first `shared` of them in each continuation.
+
+    `shared` falls short of the whole prompt where a continuation merges with its last tokens.
+    """
+
+    ids: list[int]
+    shared: int
+    endings: list[list[int]]
+
+    @property
+    def longest(self) -> int:
+        return max([len(self.ids), *(self.shared + len(ending) for ending in self.endings)])
 
 
 class Templated(str):
@@ -45,14 +66,14 @@ class Encoder:
         is_current = prompt.options == self.template_options
         return prompt if is_current else self.apply_template(prompt.messages)
 
-    def apply_template(self, messages: Sequence[BaseMessage]) -> Templated:
+    def apply_template(self, messages: Sequence[BaseMessage], *, reply: bool = True) -> Templated:
         """The conversation as the model was trained to see it, up to where its reply begins."""
         if not self.tokenizer.chat_template:
             raise InputError(
                 f"{self.tokenizer.name_or_path} has no chat template. Send it a string with "
                 "chat=False, or load an instruction-tuned model."
             )
-        options: dict[str, Any] = {"add_generation_prompt": True, **self.template_options}
+        options: dict[str, Any] = {"add_generation_prompt": reply, **self.template_options}
         try:
             turns = convert_to_openai_messages(messages)
             for turn in turns:
@@ -91,6 +112,63 @@ class Encoder:
         ids, offsets = self.encode(fed)
         spans = [(max(start, low) + shift, min(end, high) + shift) for start, end in offsets]
         return EncodedPrompt(ids, [span if span[0] < span[1] else (0, 0) for span in spans])
+
+    def encode_choices(self, text: str, continuations: Sequence[str]) -> Choices:
+        """Tokenize a rendered prompt with each continuation, as if they were one text."""
+        if isinstance(text, Templated):
+            text, continuations = self._as_replies(text, continuations)
+        if not (ids := self.encode(text).ids):
+            raise InputError("The prompt is empty.")
+        tail = text[-TAIL_CHARACTERS:]
+        tail_ids, *joined = self._encode_plain([tail, *(tail + one for one in continuations)])
+        agreement = shared_length(ids[::-1], tail_ids[::-1])
+        splits = []
+        for continuation, tokens in zip(continuations, joined, strict=True):
+            same = shared_length(tail_ids, tokens)
+            kept = len(ids) - (len(tail_ids) - same)
+            if len(ids) - kept + TAIL_AGREEMENT > agreement:
+                tokens = self.encode(type(text)(text + continuation)).ids
+                kept = same = shared_length(ids, tokens)
+            if not kept:  # A model gives no probability to the first token of all.
+                kept, same, (tokens,) = len(ids), 0, self._encode_plain([continuation])
+            splits.append((kept, tokens[same:]))
+        shared = min((kept for kept, _ in splits), default=len(ids))
+        return Choices(ids, shared, [ids[shared:kept] + rest for kept, rest in splits])
+
+    def _encode_plain(self, texts: Sequence[str]) -> list[list[int]]:
+        valid = [_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text) for text in texts]
+        return list(self.tokenizer(valid, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _as_replies(self, text: Templated, continuations: Sequence[str]) -> tuple[str, list[str]]:
+        """The template, not the caller, says what opens a reply. A final newline ends the turn."""
+        try:
+            whole: str = self.apply_template([*text.messages, AIMessage("\0")], reply=False)
+        except InputError:
+            whole = ""
+        before, found, after = whole.rpartition("\0")
+        # A finished turn shows how to get past the thinking to where the answer stands.
+        opening = before if found and (before.startswith(text) or open_thinking_tag(text)) else text
+        prompt = opening.rstrip(" ")
+        end = self.tokenizer.eos_token or "\n"
+        if found and (mark := _special_openings(self.tokenizer).search(after)):
+            specials = special_tokens(self.tokenizer).values()
+            token = max((one for one in specials if after.startswith(one, mark.start())), key=len)
+            end = after[: mark.start()] + token
+        return Templated(prompt), [
+            opening[len(prompt) :] + self.escape(one.strip()) + (end if one.endswith("\n") else "")
+            for one in continuations
+        ]
+
+
+def open_thinking_tag(prompt: str) -> str:
+    """The end of the prompt from the tag on, if it ends by opening the model's thinking."""
+    end = len(prompt.rstrip())
+    for start in reversed(range(max(end - MAX_TAG_LENGTH, 0), end)):
+        tag = prompt[start:end]
+        if not tag[0].isalnum() and answer_start(tag) is None:
+            is_at_end = answer_start(tag[:-1]) is not None and not tag[0].isspace()
+            return prompt[start:] if is_at_end else ""
+    return ""
 
 
 @lru_cache(maxsize=2)

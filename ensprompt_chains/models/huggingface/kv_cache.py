@@ -27,12 +27,17 @@ class PrefixCache:
     def __init__(self) -> None:
         self.prompts: list[Prefix] = []
 
+    def with_states(self, count: int) -> list[Prefix]:
+        """Those with at least this many tensors. A pass that skipped layers leaves fewer."""
+        return [prompt for prompt in self.prompts if len(prompt.states) >= count]
+
     def add(self, prompt: Prefix) -> None:
         """Keep a copy of the prompt, in the place of any that it mostly repeats."""
         others = [
             old
             for old in self.prompts
             if 2 * shared_length(old.tokens, prompt.tokens) < len(old.tokens)
+            or len(old.states) > len(prompt.states)
         ]
         copy = Prefix(prompt.tokens, [states.clone() for states in prompt.states])
         self.prompts = [copy, *others][:MAX_CACHED_PROMPTS]

@@ -16,15 +16,16 @@ from pydantic import PrivateAttr
 from ensprompt_chains.answers.finish_reasons import CutOffText, finish_reason
 from ensprompt_chains.concurrency import call_sync_or_async, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores
 from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
-from ensprompt_chains.models.huggingface.encoding import EncodedPrompt, Encoder, Templated
+from ensprompt_chains.models.huggingface.encoding import Choices, EncodedPrompt, Encoder, Templated
 from ensprompt_chains.models.huggingface.sequence import Settings, TokenSequence
 from ensprompt_chains.models.huggingface.weights import Weights
 
 AnyGeneration = TypeVar("AnyGeneration", bound=Generation)
 Configs = RunnableConfig | list[RunnableConfig] | None
 
+PROMPTS_PER_TRIE = 64
 RUN_OPTIONS = ("stop", "callbacks", "tags", "metadata", "run_name", "run_id")
 
 
@@ -90,6 +91,33 @@ class LocalModel(HuggingFacePipeline):
 
     def get_token_ids(self, text: str) -> list[int]:
         return self.encoder.encode(text, special_tokens=False).ids
+
+    def score(
+        self,
+        prompts: Sequence[LanguageModelInput],
+        continuations: Sequence[Sequence[str]],
+        *,
+        depths: Sequence[float] = (),
+    ) -> list[LabelScores]:
+        """The log-probability of each prompt's continuations; see `Backend.score`."""
+        if len(prompts) != len(continuations) or any(isinstance(c, str) for c in continuations):
+            raise InputError("Give a list of continuations for each prompt.")
+        if not all(0 < depth <= 1 for depth in depths):
+            raise InputError(f"depths={depths!r}: give shares of the layers, above 0 and up to 1.")
+        self.weights.notice_changes()
+        texts = [self.render(prompt) for prompt in prompts]
+        scores: dict[int, LabelScores] = {}
+        # Sorted, prompts that begin alike fall into the same trie.
+        order = sorted(range(len(texts)), key=texts.__getitem__)
+        for needs_head in (True, False):
+            rows = [row for row in order if bool(continuations[row]) == needs_head]
+            for start in range(0, len(rows), PROMPTS_PER_TRIE):
+                group = rows[start : start + PROMPTS_PER_TRIE]
+                choices = [self._choices(texts[row], continuations[row]) for row in group]
+                scores.update(
+                    zip(group, self.weights.load().scorer.score(choices, depths), strict=True)
+                )
+        return [scores[row] for row in range(len(texts))]
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """A copy that shares the weights, and has a call's options as its own."""
@@ -228,6 +256,15 @@ class LocalModel(HuggingFacePipeline):
                 "max_tokens."
             )
         return ids
+
+    def _choices(self, text: str, continuations: Sequence[str]) -> Choices:
+        choices = self.encoder.encode_choices(text, continuations)
+        if (context := self.weights.context_length) and choices.longest > context:
+            raise InputError(
+                f"The prompt and its longest continuation have {choices.longest:,} tokens, but "
+                f"{self.model_id} holds {context:,}. Shorten the prompt."
+            )
+        return choices
 
     def _sequences(self, prompts: Sequence[str], stop: list[str] | None) -> list[TokenSequence]:
         encoded = [self._prompt_ids(prompt) for prompt in prompts]

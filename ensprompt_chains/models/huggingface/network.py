@@ -2,11 +2,12 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import psutil
 import torch
+from torch.utils.hooks import RemovableHandle
 from transformers import Cache, DynamicLayer, PreTrainedModel
 from transformers.cache_utils import DynamicSlidingWindowLayer
 
@@ -32,6 +33,8 @@ class Network:
         self.can_pad = "position_ids" in inspect.signature(model.forward).parameters
         # A CPU is fastest while activations fit its cache; a GPU wants far more at once.
         self.tokens_per_pass = 512 if model.device.type == "cpu" else 8192
+        # Under a tree mask, attention also pays for the other branches in the pass.
+        self.tokens_per_tree_pass = 256 if model.device.type == "cpu" else 1024
         self._config = model.config.get_text_config()
         rope = getattr(self._config, "rope_parameters", None) or {}
         #: LongRoPE encodes all positions of a batch anew once any row is longer than this.
@@ -90,6 +93,46 @@ class Network:
             and attention_of(self.model) == SHARED_PREFIX_ATTENTION
             and all(length <= window for window in windows if window)
         )
+
+    @property
+    def layer_count(self) -> int:
+        return int(self._config.num_hidden_layers)
+
+    def allows_tree_mask(self, length: int) -> bool:
+        """Whether, up to this length, only a token's mask and position count, not its column."""
+        chunk = getattr(self._config, "attention_chunk_size", None) or math.inf
+        # GPT-Neo applies its window by column, inside its attention.
+        has_own_mask = hasattr(self._config, "attention_layers")
+        return (
+            bool(self.sample_states)
+            and not has_own_mask
+            and length <= min(self.stable_length, chunk)
+        )
+
+    def attention_mask(self, visible: torch.Tensor, positions: torch.Tensor) -> Any:
+        """The mask that shows each new token the `visible` columns, within any sliding window."""
+        visible, dtype = visible.to(positions.device), self.model.dtype
+
+        def mask(window: int | None) -> torch.Tensor:
+            near = not window or positions[-len(visible) :, None] - positions < window
+            bias = torch.zeros(visible.shape, dtype=dtype, device=visible.device)
+            return bias.masked_fill(~(visible & near), torch.finfo(dtype).min)[None, None]
+
+        window = getattr(self._config, "sliding_window", None)
+        kinds = set(getattr(self._config, "layer_types", None) or ["sliding_attention"])
+        masks = {kind: mask(window if kind == "sliding_attention" else None) for kind in kinds}
+        return masks if len(kinds) > 1 else masks[kinds.pop()]
+
+    def watch_hidden_states(
+        self, layer: int, watcher: Callable[[torch.Tensor], None]
+    ) -> RemovableHandle:
+        """Have each pass hand over what transformers calls `hidden_states[layer]`, at once."""
+        decoder: torch.nn.Module = self.model.get_decoder()  # type: ignore[no-untyped-call]
+        if layer == self.layer_count:
+            return decoder.register_forward_hook(lambda _, inputs, output: watcher(output[0]))
+        lists = (one for one in decoder.children() if isinstance(one, torch.nn.ModuleList))
+        blocks = next(one for one in lists if len(one) == self.layer_count)
+        return blocks[layer].register_forward_pre_hook(lambda _, inputs: watcher(inputs[0]))
 
     def _probe(self) -> None:
         """Architectures differ in what they do between cache and attention, so try this one."""

@@ -15,6 +15,7 @@ from ensprompt_chains.models.huggingface.kernels import forget_packed_weights
 from ensprompt_chains.models.huggingface.kv_cache import Prefix, PrefixCache, shared_length
 from ensprompt_chains.models.huggingface.network import Network
 from ensprompt_chains.models.huggingface.prefill import prefill
+from ensprompt_chains.models.huggingface.scoring import Scorer
 from ensprompt_chains.models.huggingface.sequence import TokenSequence
 
 # A shorter prefix is cheaper to copy into every row.
@@ -31,6 +32,7 @@ class Scheduler:
         self.network = Network(model)
         self._prefixes = PrefixCache()
         self._step_lock = threading.Lock()
+        self.scorer = Scorer(self.network, self._prefixes, self._step_lock)
         self._queue: deque[TokenSequence] = deque()
         self._queue_lock = threading.Lock()
 
@@ -129,19 +131,18 @@ class _Batch:
         if not network.sample_states or longest > network.stable_length:
             logits, self._cache = network.forward(rows, max(map(len, rows)))
             return logits
+        sources = self._prefixes.with_states(len(network.sample_states))
         shared = min(shared_length(rows[0], row[:-1]) for row in rows)
         if len(rows) > 1 and shared >= MIN_SHARED_PREFIX and network.can_share_prefix(longest):
             self._shared = prefill(
                 network,
                 [rows[0][:shared]],
                 self._raise_if_all_cancelled,
-                sources=self._prefixes.prompts,
+                sources=sources,
             ).last
             filled = prefill(network, rows, self._raise_if_all_cancelled, shared=self._shared)
         else:
-            filled = prefill(
-                network, rows, self._raise_if_all_cancelled, sources=self._prefixes.prompts
-            )
+            filled = prefill(network, rows, self._raise_if_all_cancelled, sources=sources)
         self._prefixes.add(self._shared or filled.last)
         self._cache, self.sequences = filled.cache, [self.sequences[row] for row in filled.order]
         return filled.logits

@@ -14,12 +14,15 @@ from transformers import PreTrainedTokenizerBase
 from ensprompt_chains.answers.cleaning import answer_start
 from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.errors import InputError, unknown
-from ensprompt_chains.models.huggingface.encoding import special_tokens
+from ensprompt_chains.models.huggingface.encoding import (
+    MAX_TAG_LENGTH,
+    open_thinking_tag,
+    special_tokens,
+)
 from ensprompt_chains.models.huggingface.kv_cache import shared_length
 
 # These common ones may be given directly, and not inside `chat_template_kwargs`.
 TEMPLATE_OPTIONS = ("enable_thinking", "thinking", "thinking_budget", "reasoning_effort")
-MAX_TAG_LENGTH = 32
 _SPACE = re.compile(r"\s*")
 _SPACE_AND_TAGS = re.compile(r"(?:\s|<[^\s<>]+>)*")
 
@@ -83,7 +86,7 @@ class TokenSequence:
         self._anchor = tokenizer.encode("a", add_special_tokens=False)
         self._anchor_length = len(tokenizer.decode(self._anchor))
         # The reply repeats it, or a reader could not tell unfinished thinking from an answer.
-        self._thinking_tag = _open_thinking_tag(self._decode(self.tokens[-MAX_TAG_LENGTH:]))
+        self._thinking_tag = open_thinking_tag(self._decode(self.tokens[-MAX_TAG_LENGTH:]))
 
     @property
     def info(self) -> dict[str, Any]:
@@ -147,14 +150,3 @@ class TokenSequence:
         text = text.rstrip("\N{REPLACEMENT CHARACTER}")
         begun = (n for stop in self._stops for n in range(len(stop)) if text.endswith(stop[:n]))
         return text[: len(text) - max(begun, default=0)]
-
-
-def _open_thinking_tag(prompt: str) -> str:
-    """The end of the prompt from the tag on, if it ends by opening the model's thinking."""
-    end = len(prompt.rstrip())
-    for start in reversed(range(max(end - MAX_TAG_LENGTH, 0), end)):
-        tag = prompt[start:end]
-        if not tag[0].isalnum() and answer_start(tag) is None:
-            is_at_end = answer_start(tag[:-1]) is not None and not tag[0].isspace()
-            return prompt[start:] if is_at_end else ""
-    return ""

@@ -31,6 +31,11 @@ ARCHITECTURES = {
         "phi3",
         LLAMA | {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 70},
     ),
+    "gpt-neo-own-window": (
+        "gpt_neo",
+        {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "window_size": 12}
+        | {"attention_types": [[["global", "local"], 1]]},
+    ),
     "bloom-alibi": ("bloom", SMALL),
     "lfm2-hybrid": ("lfm2", LLAMA | {"layer_types": ["conv", "full_attention"]}),
     "mamba-recurrent": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2}),

@@ -91,7 +91,7 @@ def parse_arguments():
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--items", type=int, help="test items for each task")
-    parser.add_argument("-k", type=int, default=8, help="examples in each prompt")
+    parser.add_argument("-k", type=int, default=4, help="examples in each prompt")
     parser.add_argument("--fixed", action="store_true", help="the same examples in every prompt")
     parser.add_argument(
         "--no-terminator",

@@ -96,8 +96,8 @@ def _shared_prefix_attention(
 def pack_linear_layers(model: nn.Module) -> None:
     """Run linear layers on oneDNN, if the CPU allows and memory has room for a second copy.
 
-    PyTorch sends them to MKL, which rearranges the weights in every call. oneDNN, which it also
-    ships, can keep them rearranged. The arithmetic is the same.
+    PyTorch rearranges the weights in every call. oneDNN, which it ships, can keep them
+    rearranged. The arithmetic is the same.
     """
     kinds = (nn.Linear, _PackedLinear)  # A subclass may compute something else.
     layers = [cast(nn.Linear, module) for module in model.modules() if type(module) in kinds]
@@ -123,7 +123,8 @@ def version_of(tensor: torch.Tensor) -> int:
 
 
 def _packable(weight: torch.Tensor) -> bool:
-    return bool(torch.backends.mkldnn.enabled) and weight.is_cpu and weight.dtype == torch.float32
+    is_supported = weight.is_cpu and weight.dtype in (torch.float32, torch.bfloat16)
+    return is_supported and bool(torch.backends.mkldnn.enabled)
 
 
 @torch.inference_mode()

@@ -32,6 +32,16 @@ def test_the_fast_path_is_on(request, tiny, monkeypatch, operator, name):
     assert calls
 
 
+@needs_avx
+def test_onednn_is_on_in_bfloat16(tiny, monkeypatch):
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("needs a CPU with bfloat16")
+    model, calls = tiny(dtype="bfloat16"), []
+    replace(monkeypatch, LINEAR, lambda stock, *args: calls.append(1) or stock(*args))
+    model.invoke("A:")
+    assert calls
+
+
 def missing(stock, *args, **kwargs):
     return torch.ops.aten.no_such_operator(*args, **kwargs)
 

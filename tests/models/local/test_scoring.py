@@ -215,6 +215,13 @@ def test_half_precision_is_close_and_takes_the_tree_mask(warm, llama, passes):
     assert (half.hidden_states.dtype, len(fed)) == (np.float32, 1)
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_gpu_in_float32_matches_a_plain_pass(tiny, architecture):
+    model = tiny(architecture, device="cuda", dtype="float32")
+    assert_plain(model, [f"{number}{EXAMPLES}" for number in range(30)], LABELS)
+
+
 def test_nothing_asked_gives_nothing(llama):
     assert backend_for(llama).score([], []) == []
     ((scores, states),) = score(llama, ["A:"], [], depths=())

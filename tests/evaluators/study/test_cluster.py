@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -60,7 +61,7 @@ def test_a_dead_address_is_refused_at_once(answer):
 def cluster():
     from ray.cluster_utils import Cluster
 
-    from evaluators.study.cluster import loopback_only
+    from evaluators.execution.cluster import loopback_only
 
     small = {"object_store_memory": 100_000_000, "include_dashboard": False}
     with loopback_only():
@@ -72,6 +73,12 @@ def cluster():
             cluster.shutdown()
 
 
+def title(process):
+    with suppress(psutil.Error):  # It may have ended.
+        return " ".join(process.cmdline())
+    return ""
+
+
 def test_a_tiny_model_with_a_worker_killed(cluster, study, local, loads, stored, tmp_path):
     study, killed = study(local(), items=70), []
     raylet = psutil.Process(cluster.machines[0].all_processes["raylet"][0].process.pid)
@@ -79,7 +86,7 @@ def test_a_tiny_model_with_a_worker_killed(cluster, study, local, loads, stored,
 
     def kill_a_busy_worker():
         while not killed and not finished.wait(0.02):
-            killed.extend(one for one in raylet.children() if "Replica.ask" in one.cmdline()[0])
+            killed.extend(one for one in raylet.children() if "Replica.ask" in title(one))
         for worker in killed:
             worker.kill()
 
@@ -100,7 +107,7 @@ def test_a_batch_that_kills_every_worker_ends_the_run(cluster, monkeypatch):
     def dies(prompt):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr("evaluators.study.cluster._MAX_DEATHS", 1)
+    monkeypatch.setattr("evaluators.execution.cluster._MAX_DEATHS", 1)
     with pytest.raises(ModelError, match="Ray workers died"):
         run_study(demo(dies), ray=cluster.address)
 
@@ -134,3 +141,15 @@ def test_a_lost_machines_work_is_redone(cluster, answer, tmp_path):
     spread = run_study(demo(respond), ray=cluster.address)
     assert spread.to_dict() == run_study(demo(answer)).to_dict()
     assert not (tmp_path / str(os.getpid())).exists()
+
+
+def test_a_ray_without_our_private_hooks_starts_as_it_is(monkeypatch):
+    from evaluators.execution import cluster
+
+    # No cluster is started here, since a stock one would look for cloud metadata.
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr(cluster, "_private_overrides", cluster._private_overrides.__wrapped__)
+    before = dict(os.environ)
+    with pytest.warns(UserWarning, match="own network settings"), cluster.loopback_only():
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert dict(os.environ) == before

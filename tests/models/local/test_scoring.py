@@ -118,6 +118,7 @@ def test_each_prompt_has_its_own_labels_over_many_tries(llama):
         ("Label:\n", ["\nyes", "猫🐈"]),
     ],
 )
+@pytest.mark.download
 def test_real_tokenizers_at_the_boundary(request, name, end, labels):
     model = request.getfixturevalue(name)
     if model.pipeline.model.dtype != torch.float32:
@@ -135,6 +136,7 @@ def test_tokens_are_those_of_the_joined_text(smollm, gpt2, piece, repeats, label
         assert ids[:shared] + ending == model.get_token_ids(text + label)
 
 
+@pytest.mark.download
 def test_a_label_that_would_swallow_the_whole_prompt_still_has_a_probability(gpt2):
     (found,) = score(gpt2, ["re"], ["fund", "d"])
     assert (found.log_probabilities < 0).all()

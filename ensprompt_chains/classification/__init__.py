@@ -1,0 +1,1 @@
+"""Chooses among labels: evidence from the examples and from a model, combined and calibrated."""

@@ -1,0 +1,164 @@
+"""A fitted classifier. It never changes: an edit gives a new one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+
+from ensprompt_chains.classification.decision import Decision
+from ensprompt_chains.classification.evidence import Evidence, embedded
+from ensprompt_chains.classification.fitting import Fit, calibrate, fit
+from ensprompt_chains.classification.rows import Key, Matrix, Row
+from ensprompt_chains.classification.scorer import Scorer
+from ensprompt_chains.classification.settings import ClassifierSettings
+from ensprompt_chains.classification.stacking import combine
+from ensprompt_chains.classification.thresholds import HeldOut
+from ensprompt_chains.selectors.holdout import hold_out, own_row
+
+# An example with the very same input outweighs all other evidence by this factor.
+_SAME_INPUT_WEIGHT = 100
+_MAX_NEAR_DUPLICATES = 20
+_MAX_EDITED_SHARE = 0.1  # Past this, the weights are fitted again.
+
+
+@dataclass(frozen=True)
+class Classifier:
+    settings: ClassifierSettings
+    fitted: Fit
+    embeddings: Embeddings | None
+    scorer: Scorer | None
+    #: Edits since the weights were fitted.
+    edits: int = 0
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Sequence[Row],
+        settings: ClassifierSettings,
+        embeddings: Embeddings | None,
+        scorer: Scorer | None,
+    ) -> Self:
+        scorer = scorer and scorer.over(rows)
+        return cls(settings, fit(rows, embeddings, scorer, settings.seed), embeddings, scorer)
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.fitted.evidence
+
+    @cached_property
+    def label_values(self) -> dict[str, Any]:
+        """Each label as the examples give it, which may be as a number."""
+        values = {
+            label: example[self.settings.target]
+            for row in self.evidence.rows.values()
+            for label, example in zip(row.labels, row.examples, strict=True)
+        }
+        return {key: key if isinstance(values[key], str) else values[key] for key in sorted(values)}
+
+    @property
+    def held_out(self) -> HeldOut:
+        with_model = self.fitted.with_model if self.scorer else None
+        return (with_model or self.fitted.alone).held_out
+
+    @cached_property
+    def skip_threshold(self) -> float:
+        if self.scorer is None:
+            return 0.0
+        skips = self.settings.skip_sure
+        if skips is None:
+            skips = not self.scorer.backend.is_local
+        return self.held_out.skip_threshold() if skips else np.inf
+
+    @cached_property
+    def abstain_threshold(self) -> float:
+        accuracy = self.settings.accuracy
+        return self.held_out.abstain_threshold(accuracy, self.skip_threshold) if accuracy else 0.0
+
+    def decide(self, inputs: Sequence[Row]) -> list[Decision]:
+        evidence, fitted, labels = self.evidence, self.fitted, self.evidence.labels
+        inputs = embedded(inputs, self.embeddings)
+        without = [self._held_out_rows(row) for row in inputs]
+        same = [
+            None if row.key in out else evidence.rows.get(row.key)
+            for row, out in zip(inputs, without, strict=True)
+        ]
+        signals = evidence.from_examples(inputs, without)
+        probabilities = combine(fitted.alone.weights, signals, labels)
+        unsure = (probabilities.max(axis=1) < self.skip_threshold) & [row is None for row in same]
+        if self.scorer and fitted.with_model and unsure.any():
+            out = [without[i] for i in np.flatnonzero(unsure)]
+            asked = self._ask([inputs[i] for i in np.flatnonzero(unsure)], probabilities[unsure], out)
+            signals = {name: scores[unsure] for name, scores in signals.items()}
+            signals |= evidence.from_model(asked, out)
+            probabilities[unsure] = combine(fitted.with_model.weights, signals, labels)
+        return list(map(self._decision, probabilities, same, unsure.tolist()))
+
+    def edited(self, key: Key, row: Row | None) -> Self:
+        """A copy with the row of this key replaced, added or, for None, removed."""
+        if row is not None:
+            row = self._with_vectors(row)
+        evidence = self.evidence.edited(key, row, self.embeddings)
+        rows, scorer = list(evidence.rows.values()), self.scorer
+        if scorer and scorer.mode == "selection":
+            scorer = scorer.over(rows)
+        elif scorer and any(shot.key == key for shot in scorer.shots):
+            # The fixed prompt must change, and with it all that the model said.
+            scorer = scorer.over(rows)
+            fitted = fit(rows, self.embeddings, scorer, self.settings.seed, evidence.label_vectors)
+            return replace(self, fitted=fitted, scorer=scorer, edits=0)
+        fitted = replace(self.fitted, evidence=evidence)
+        edited = replace(self, fitted=fitted, scorer=scorer, edits=self.edits + 1)
+        return edited.recalibrated() if edited.edits > _MAX_EDITED_SHARE * len(rows) else edited
+
+    def recalibrated(self) -> Self:
+        """With weights fitted to the examples as they are now. It calls no model."""
+        if not self.edits:
+            return self
+        evidence = Evidence.fit(list(self.evidence.rows.values()), self.evidence.label_vectors)
+        fitted = calibrate(evidence, self.settings.seed)
+        if self.scorer and not fitted.with_model:  # Every example that it was asked about is gone.
+            fitted = replace(fitted, with_model=self.fitted.with_model)
+        return replace(self, fitted=fitted, edits=0)
+
+    def _with_vectors(self, row: Row) -> Row:
+        if old := self.evidence.rows.get(row.key):
+            return replace(old, examples=row.examples, labels=row.labels)
+        [row] = embedded([row], self.embeddings)
+        if self.scorer is None or "hidden states" not in self.evidence.heads:
+            return row
+        signals = self.evidence.from_examples([row], [()])
+        probabilities = combine(self.fitted.alone.weights, signals, self.evidence.labels)
+        with hold_out(self.settings.input_keys):
+            return self._ask([row], probabilities, [[]])[0]
+
+    def _ask(self, inputs: list[Row], probabilities: Matrix, without: list[list[Key]]) -> list[Row]:
+        assert self.scorer is not None
+        wanted = "hidden states" in self.evidence.heads
+        return self.scorer.ask(inputs, self.evidence, probabilities, without, hidden_states=wanted)
+
+    def _held_out_rows(self, row: Row) -> list[Key]:
+        """Within `hold_out`, the input's own rows, even if a chain has edited it on the way."""
+        is_own = own_row(row.example)
+        if is_own is None:
+            return []
+        rows = self.evidence.rows
+        near = self.evidence.heads["words"].nearest(row, _MAX_NEAR_DUPLICATES)
+        found = {key for key in near if any(map(is_own, rows[key].examples))}
+        return sorted(found | ({row.key} & rows.keys()))
+
+    def _decision(self, probabilities: Matrix, same: Row | None, used_model: bool) -> Decision:
+        labels = self.evidence.labels
+        if same is not None:
+            votes = np.bincount(np.searchsorted(labels, same.labels), minlength=len(labels))
+            probabilities = probabilities + _SAME_INPUT_WEIGHT * votes
+            probabilities /= probabilities.sum()
+        ranked = {
+            self.label_values[labels[i]]: float(probabilities[i])
+            for i in np.argsort(-probabilities, kind="stable")
+        }
+        label, confidence = next(iter(ranked.items()))
+        answers = confidence >= self.abstain_threshold
+        return Decision(label if answers else None, confidence, ranked, used_model)

@@ -1,0 +1,105 @@
+"""Fits a classifier. Each example is scored as an input would be, without its own row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+from tqdm.auto import tqdm
+
+from ensprompt_chains.classification.evidence import Evidence, embedded, embedded_labels
+from ensprompt_chains.classification.rows import Key, Matrix, Row, Vector, labels_of, stratified
+from ensprompt_chains.classification.scorer import Scorer
+from ensprompt_chains.classification.settings import Weights
+from ensprompt_chains.classification.stacking import Signals, combine, fit_weights
+from ensprompt_chains.classification.thresholds import HeldOut
+from ensprompt_chains.concurrency import raise_if_cancelled
+from ensprompt_chains.selectors.holdout import hold_out
+
+_MAX_CALIBRATION_ROWS = 2000
+_ROWS_PER_STEP = {"Embedding": 256, "Asking the model": 32}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The weights of some signals, and how they did on held-out examples."""
+
+    weights: Weights
+    held_out: HeldOut
+
+
+@dataclass(frozen=True)
+class Fit:
+    evidence: Evidence
+    alone: Stack
+    with_model: Stack | None
+
+
+def fit(
+    rows: Sequence[Row],
+    embeddings: Embeddings | None,
+    scorer: Scorer | None,
+    seed: int,
+    label_vectors: Mapping[str, Vector] | None = None,
+) -> Fit:
+    """Every call that fitting makes is made here. Embeddings that are known are kept."""
+    label_vectors = embedded_labels(labels_of(rows), embeddings, label_vectors or {})
+    rows = [replace(row, label_scores=None, hidden_state=None) for row in rows]
+    if embeddings is not None:
+        rows = [row for step in _steps(rows, "Embedding") for row in embedded(step, embeddings)]
+    evidence = Evidence.fit(rows, label_vectors)
+    alone = calibrate(evidence, seed)
+    if scorer is None:
+        return alone
+
+    chosen, hidden_states = scorer.rows_to_ask(rows)
+    signals = evidence.from_examples(chosen, _own_rows(chosen))
+    probabilities = combine(alone.alone.weights, signals, evidence.labels)
+    asked: list[Row] = []
+    with hold_out(scorer.settings.input_keys):
+        for step in _steps(chosen, "Asking the model"):
+            part = probabilities[len(asked) : len(asked) + len(step)]
+            asked += scorer.ask(step, evidence, part, _own_rows(step), hidden_states=hidden_states)
+    evidence = evidence.with_answers(asked)
+    return Fit(evidence, alone.alone, _with_model(evidence, asked, signals, alone.alone))
+
+
+def calibrate(evidence: Evidence, seed: int) -> Fit:
+    """Fit the weights to what the rows hold already."""
+    rows, labels = list(evidence.rows.values()), evidence.labels
+    sample = stratified(rows, seed)[:_MAX_CALIBRATION_ROWS]
+    alone = _stack(evidence.from_examples(sample, _own_rows(sample)), sample, labels)
+    if not (asked := [row for row in rows if row.label_scores is not None]):
+        return Fit(evidence, alone, None)
+    signals = evidence.from_examples(asked, _own_rows(asked))
+    return Fit(evidence, alone, _with_model(evidence, asked, signals, alone))
+
+
+def _with_model(evidence: Evidence, asked: Sequence[Row], signals: Signals, alone: Stack) -> Stack:
+    every = {**signals, **evidence.from_model(asked, _own_rows(asked))}
+    return _stack(every, asked, evidence.labels, combine(alone.weights, signals, evidence.labels))
+
+
+def _stack(
+    signals: Signals, rows: Sequence[Row], labels: Sequence[str], alone: Matrix | None = None
+) -> Stack:
+    answers = np.searchsorted(labels, [row.label for row in rows])
+    weights = fit_weights(signals, answers, labels)
+    combined = combine(weights, signals, labels)
+    return Stack(weights, HeldOut.of(combined if alone is None else alone, combined, answers))
+
+
+def _own_rows(rows: Sequence[Row]) -> list[list[Key]]:
+    return [[row.key] for row in rows]
+
+
+def _steps(rows: Sequence[Row], title: str) -> Iterator[Sequence[Row]]:
+    """The rows a few at a time, under a progress bar at a terminal or in a notebook."""
+    size = _ROWS_PER_STEP[title]
+    with tqdm(
+        desc=title, total=len(rows), unit=" examples", delay=1, leave=False, disable=None
+    ) as progress:
+        for start in range(0, len(rows), size):
+            raise_if_cancelled()
+            yield (step := rows[start : start + size])
+            progress.update(len(step))

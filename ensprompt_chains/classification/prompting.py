@@ -1,0 +1,53 @@
+"""The classifier's own prompt, and which examples it shows."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ensprompt_chains.classification.rows import Row, shuffled, stratified
+from ensprompt_chains.prompts.layout import Layout
+from ensprompt_chains.prompts.stock import literal
+
+#: A prompt that has this variable is given the labels to choose from, joined by commas.
+CANDIDATES = "candidate_labels"
+_MAX_FIXED_SHOTS = 16
+_MAX_FIXED_CHARACTERS = 3000
+
+
+def default_layout(input_keys: Sequence[str], target: str, instruction: str | None) -> Layout:
+    """A `Field: value` line for each field, under the user's instruction or a list of labels."""
+    cues = {key: literal(key[:1].upper() + key[1:]).replace("_", " ") for key in (*input_keys, target)}
+    lines = [f"{cue}: {{{variable(key)}}}" for key, cue in cues.items()]
+    listing = f"Read the input and answer with one of: {{{CANDIDATES}}}."
+    return Layout(
+        prefix=listing if instruction is None else literal(instruction),
+        example="\n".join(lines),
+        suffix="\n".join([*lines[:-1], f"{cues[target]}:"]),
+    )
+
+
+def variable(key: str) -> str:
+    """A field's name as one that a template can hold."""
+    name = re.sub(r"[.\[\]{}:!]", "_", key)
+    return f"field_{name}" if name.isdigit() or name in ("", "self") else name
+
+
+def as_variables(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {variable(str(key)): value for key, value in fields.items()}
+
+
+def fixed_shots(rows: Sequence[Row], seed: int) -> list[Row]:
+    """A few examples of each label, and never over half of them: the rest calibrate the model."""
+    totals = Counter(row.label for row in rows)
+    taken: Counter[str] = Counter()
+    shots: list[Row] = []
+    room = _MAX_FIXED_CHARACTERS
+    for row in stratified(rows, seed, equal_shares=True):
+        if 2 * (taken[row.label] + 1) <= totals[row.label] and len(row.text) <= room:
+            shots.append(row)
+            taken[row.label] += 1
+            room -= len(row.text)
+            if len(shots) == _MAX_FIXED_SHOTS:
+                break
+    return shuffled(shots, seed)

@@ -1,0 +1,139 @@
+"""The examples as rows, one for each distinct input, and balanced samples of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensprompt_chains.errors import InputError, check_text
+from ensprompt_chains.seeding import draw
+from ensprompt_chains.selectors.base import Example
+from ensprompt_chains.selectors.fields import QueryFields, as_text, field_of, names_an_answer
+from ensprompt_chains.selectors.holdout import comparable
+
+Vector = NDArray[np.float32]
+Matrix = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """An input and what is known of it. Duplicates share a row, so none vouches for its twin."""
+
+    key: Key
+    text: str
+    #: The examples with this input, or the input itself if it is being classified.
+    examples: tuple[Example, ...]
+    #: The label of each example.
+    labels: tuple[str, ...] = ()
+    embedding: Vector | None = None
+    hidden_state: Vector | None = None
+    #: The model's log-probability for each shortlisted label; None if it was not asked.
+    label_scores: Mapping[str, float] | None = None
+
+    @property
+    def label(self) -> str:
+        """The commonest label, or the latest of those that tie."""
+        if len(self.labels) == 1:
+            return self.labels[0]
+        return Counter(reversed(self.labels)).most_common(1)[0][0]
+
+    @property
+    def example(self) -> Example:
+        return self.examples[self.labels.index(self.label) if self.labels else 0]
+
+
+def fields_for(
+    examples: Sequence[Mapping[str, Any]], input_keys: Sequence[str] | None, target: str | None
+) -> tuple[tuple[str, ...], str]:
+    """The input fields and the label's field: those named, or else the obvious ones."""
+    if not examples or not isinstance(first := examples[0], Mapping):
+        raise InputError('Give the examples as dicts, such as {"text": ..., "label": ...}.')
+    keys = QueryFields.of({k: v for k, v in first.items() if k != target}, input_keys).keys
+    if target is None:
+        rest = [key for key in first if key not in keys]
+        candidates = [key for key in rest if names_an_answer(key)] or rest
+        if len(candidates) != 1:
+            raise InputError(
+                f"Cannot tell which of {list(first)} is the label. Pass input_keys and target."
+            )
+        [target] = candidates
+    return keys, target
+
+
+def input_row(inputs: Mapping[str, Any], input_keys: Sequence[str]) -> Row:
+    if missing := [key for key in input_keys if inputs.get(key) is None]:
+        raise InputError(
+            f"The input has no value for {missing}. Pass a dict with {list(input_keys)}."
+        )
+    texts = [as_text(inputs[key]) for key in input_keys]
+    check_text(sum(map(len, texts)), "The input")
+    return Row(tuple(map(comparable, texts)), "\n".join(texts), (dict(inputs),))
+
+
+def example_rows(
+    examples: Iterable[Mapping[str, Any]], input_keys: Sequence[str], target: str
+) -> list[Row]:
+    if target in input_keys:
+        raise InputError(f"{target!r} is both an input and the target. Take it out of input_keys.")
+    groups: dict[Key, list[tuple[Row, str]]] = defaultdict(list)
+    for position, example in enumerate(examples):
+        for key in input_keys:
+            field_of(example, key, position)
+        row = input_row(example, input_keys)
+        groups[row.key].append((row, _label_of(example, target, position)))
+    return [
+        Row(
+            key,
+            group[0][0].text,
+            examples=tuple(row.example for row, _ in group),
+            labels=tuple(label for _, label in group),
+        )
+        for key, group in groups.items()
+    ]
+
+
+def _label_of(example: Mapping[str, Any], target: str, position: int) -> str:
+    value = field_of(example, target, position)
+    is_collection = isinstance(value, list | tuple | set | dict)
+    if is_collection or value != value or not str(value).strip():  # NaN is unequal to itself.
+        raise InputError(
+            f"Example {position} has {value!r:.60} as its {target!r}. "
+            "Give it one label, as text or a number."
+        )
+    return str(value).strip()
+
+
+def labels_of(rows: Iterable[Row]) -> list[str]:
+    labels = sorted({label for row in rows for label in row.labels})
+    if len(labels) < 2:
+        raise InputError(f"The examples have the labels {labels}. A classifier needs at least two.")
+    return labels
+
+
+def shuffled(rows: Sequence[Row], seed: int) -> list[Row]:
+    """An order that depends on the seed and the inputs, but not on the order given."""
+    ordered = sorted(rows, key=lambda row: row.key)
+    return [ordered[i] for i in draw(len(rows), len(rows), seed=seed, text="classifier")]
+
+
+def stratified(rows: Sequence[Row], seed: int, *, equal_shares: bool = False) -> list[Row]:
+    """A shuffle whose every prefix has the labels in their proportions, or in equal shares."""
+    totals, seen = Counter(row.label for row in rows), Counter[str]()
+
+    def place(row: Row) -> float:
+        seen[row.label] += 1
+        return seen[row.label] if equal_shares else (seen[row.label] - 0.5) / totals[row.label]
+
+    return sorted(shuffled(rows, seed), key=place)
+
+
+def partition(rows: Sequence[Row], max_size: int) -> list[list[Row]]:
+    """As few parts as hold the rows, with each label spread evenly over them."""
+    count = -(-len(rows) // max_size)
+    ordered = sorted(rows, key=lambda row: (row.label, row.key))
+    return [ordered[start::count] for start in range(count)]

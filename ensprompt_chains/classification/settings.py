@@ -1,0 +1,46 @@
+"""The `classifier` section of a recipe: what the user chose, and what fitting found."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field, PositiveInt
+
+
+class Weights(BaseModel, frozen=True, extra="forbid"):
+    """A label's logit is its bias plus the weighted sum of its scores in each signal."""
+
+    signals: dict[str, float]
+    bias: dict[str, float]
+
+
+class FittedModel(BaseModel, frozen=True, extra="forbid"):
+    """The model that a classifier was calibrated on."""
+
+    name: str
+    #: A hash of the backend's identity, if it has one.
+    fingerprint: str | None = None
+
+
+class Calibration(BaseModel, frozen=True, extra="forbid"):
+    examples_alone: Weights
+    with_model: Weights | None = None
+    model: FittedModel | None = None
+    #: The file of vectors and held-out predictions, relative to the recipe's folder.
+    arrays: str | None = None
+
+
+class ClassifierSettings(BaseModel, frozen=True, extra="forbid"):
+    """Makes a recipe a classifier. The options are those of `classification_chain`."""
+
+    input_keys: tuple[str, ...] = Field(min_length=1)
+    target: str
+    #: A name for `init_embeddings`.
+    embeddings: str | None = None
+    #: Which examples the prompt shows. `auto` is `fixed` for a local model and `nearest` for a
+    #: hosted one; `selection` leaves it to the recipe's selector.
+    shots: Literal["auto", "fixed", "nearest", "selection"] = "auto"
+    max_calls: PositiveInt | None = None
+    skip_sure: bool | None = None
+    accuracy: float | None = Field(None, gt=0, lt=1)
+    seed: int = 0
+    #: None until it is fitted.
+    calibration: Calibration | None = None

@@ -1,0 +1,68 @@
+"""Combines the signals into calibrated probabilities, with weights fitted on held-out scores."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from ensprompt_chains.classification.rows import Indices, Matrix
+from ensprompt_chains.classification.settings import Weights
+
+#: Each signal's scores, a row for each input and a column for each label.
+Signals = Mapping[str, Matrix]
+
+# What a few examples cannot overrule: the weight of each signal, once scaled to unit variance.
+_PRIOR_WEIGHTS = {
+    "words": 0.3,
+    "embeddings": 0.7,
+    "label names": 0.4,
+    "label scores": 0.5,
+    "hidden states": 0.5,
+}
+_WEIGHT_PENALTY = 4.0
+_BIAS_PENALTY = 3.0
+# No weight is zero, so that the examples still rank the labels when nothing can be told apart.
+_MIN_WEIGHT = 0.01
+
+
+def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> Weights:
+    """Logistic regression with one weight, never negative, for each signal."""
+    scores = np.array([_centered(one) for one in signals.values()])
+    is_model = np.array([name == "label scores" for name in signals])
+    # A model favors some labels whatever the input (Zhou et al., arXiv 2309.17249).
+    offsets = scores.sum(axis=1) / (len(answers) + 1) * is_model[:, None]
+    scores -= offsets[:, None]
+    spread = scores.std(axis=(1, 2)).clip(min=np.where(is_model, 0.5, 0.02))
+    scores /= spread[:, None, None]
+    right = np.equal.outer(answers, np.arange(len(labels)))
+    count = len(signals)
+    prior = np.array([_PRIOR_WEIGHTS[name] for name in signals] + [0] * len(labels))
+    penalty = np.array([_WEIGHT_PENALTY] * count + [_BIAS_PENALTY] * len(labels))
+
+    def loss_and_gradient(point: Matrix) -> tuple[float, Matrix]:
+        logs = log_softmax(np.tensordot(point[:count], scores, 1) + point[count:], axis=1)
+        errors, pull = np.exp(logs) - right, penalty * (point - prior)
+        gradient = np.concatenate([np.tensordot(scores, errors, 2), errors.sum(axis=0)])
+        return pull @ (point - prior) / 2 - logs[right].sum(), gradient + pull
+
+    bounds = [(_MIN_WEIGHT, np.inf)] * count + [(-np.inf, np.inf)] * len(labels)
+    best = minimize(loss_and_gradient, prior, jac=True, method="L-BFGS-B", bounds=bounds).x
+    weights = best[:count] / spread
+    return Weights(
+        signals=dict(zip(signals, weights.tolist(), strict=True)),
+        bias=dict(zip(labels, (best[count:] - weights @ offsets).tolist(), strict=True)),
+    )
+
+
+def combine(weights: Weights, signals: Signals, labels: Sequence[str]) -> Matrix:
+    """Each input's probability for each label."""
+    logits = np.array([weights.bias.get(label, 0.0) for label in labels])
+    for name, weight in weights.signals.items():
+        logits = logits + weight * signals[name]
+    return np.asarray(softmax(logits, axis=1))
+
+
+def _centered(scores: Matrix) -> Matrix:
+    centered: Matrix = scores - scores.mean(axis=1, keepdims=True)
+    return centered

@@ -29,7 +29,9 @@ def load_task(folder, name):
     if name == "demo":
         pool, test = _demo_halves()
     else:
-        pool, test = (list(read_examples(folder / name / f"{part}.csv")) for part in ("pool", "test"))
+        pool, test = (
+            list(read_examples(folder / name / f"{part}.csv")) for part in ("pool", "test")
+        )
     *keys, target = pool[0]
     return Task(name, keys, target, pool, test)
 

@@ -8,11 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.prompts import BasePromptTemplate, FewShotPromptTemplate
 from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
 from ensprompt_chains.answers import AnswerKind
 from ensprompt_chains.chains.few_shot import few_shot_chain
+from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
 from ensprompt_chains.models.backend import Model
@@ -54,6 +56,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     max_tokens: PositiveInt | None = None
     #: The file of examples, relative to the recipe's folder.
     pool: str | None = None
+    #: Makes the chain a `classification_chain`, which scores labels and reads no reply.
+    classifier: ClassifierSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -89,6 +93,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     @property
     def needs_prompt(self) -> bool:
         """Whether the user's own prompt must be passed again, as parts of it are code."""
+        if self.classifier is not None and self.classifier.shots != "selection":
+            return self.layout is None
         return self.layout is None or self.selection is None
 
     def build(self, selector: ExampleSelector | None, *, prompt: Prompt | None = None) -> Prompt:
@@ -116,10 +122,26 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 
 
 def load_chain(
-    path: str | os.PathLike[str], model: Model | str, *, prompt: Prompt | None = None
+    path: str | os.PathLike[str],
+    model: Model | str | None,
+    *,
+    prompt: Prompt | None = None,
+    embeddings: Embeddings | str | None = None,
+    refit: bool = False,
 ) -> Model:
-    """The chain that a recipe describes, on a model or a name for `load_model`."""
+    """The chain that a recipe describes, on a model or a name for `load_model`.
+
+    `embeddings`, `refit` and a model of None are for a classifier.
+    """
     recipe = Recipe.read(Path(path))
+    if recipe.classifier is not None:
+        from ensprompt_chains.chains.classification import ClassificationChain
+
+        return ClassificationChain.load(
+            recipe, Path(path).parent, model, prompt=prompt, embeddings=embeddings, refit=refit
+        )
+    if model is None:
+        raise InputError(f"The recipe {path} is no classifier, so it needs a model.")
     template = _template(recipe, Path(path), prompt)
     if isinstance(model, str):
         model = load_model(model)
@@ -134,6 +156,8 @@ def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -
 
 
 def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
+    if recipe.classifier is not None:
+        raise InputError(f"{path} is a classifier, more than a prompt. Open it with load_chain.")
     if recipe.selection is None:
         return recipe.build(None, prompt=prompt)
     if recipe.pool is None:

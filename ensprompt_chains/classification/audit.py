@@ -84,8 +84,12 @@ def audit_examples(
     names = embedded_labels(labels, embeddings, {})
     suspects = []
     for part in partition(embedded(rows, embeddings), _MAX_ROWS_COMPARED):
-        for row, probabilities in zip(part, _held_out_probabilities(part, labels, names), strict=True):
-            wrong = dict(zip(labels, _probability_of_error(probabilities, len(labels)).tolist(), strict=True))
+        for row, probabilities in zip(
+            part, _held_out_probabilities(part, labels, names), strict=True
+        ):
+            wrong = dict(
+                zip(labels, _probability_of_error(probabilities, len(labels)).tolist(), strict=True)
+            )
             suspects += [
                 Suspect(position, example, label, labels[probabilities.argmax()], wrong[label])
                 for position, example, label in zip(
@@ -106,10 +110,14 @@ def _held_out_probabilities(
         kept = [row for row, is_trusted in zip(rows, trusted, strict=True) if is_trusted]
         evidence = Evidence.fit(kept, names, labels=labels)
         signals = evidence.from_examples(rows, [[row.key] for row in rows])
-        weights = fit_weights({k: one[trusted] for k, one in signals.items()}, answers[trusted], labels)
+        weights = fit_weights(
+            {k: one[trusted] for k, one in signals.items()}, answers[trusted], labels
+        )
         probabilities = combine(weights, signals, labels)
         before = trusted
-        trusted = _probability_of_error(probabilities[np.arange(len(rows)), answers], len(labels)) <= 0.5
+        trusted = (
+            _probability_of_error(probabilities[np.arange(len(rows)), answers], len(labels)) <= 0.5
+        )
         if np.array_equal(trusted, before):
             break
     return probabilities

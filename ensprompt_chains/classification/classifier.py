@@ -60,8 +60,7 @@ class Classifier:
 
     @property
     def held_out(self) -> HeldOut:
-        with_model = self.fitted.with_model if self.scorer else None
-        return (with_model or self.fitted.alone).held_out
+        return (self.fitted.with_model or self.fitted.alone).held_out
 
     @cached_property
     def skip_threshold(self) -> float:
@@ -90,7 +89,9 @@ class Classifier:
         unsure = (probabilities.max(axis=1) < self.skip_threshold) & [row is None for row in same]
         if self.scorer and fitted.with_model and unsure.any():
             out = [without[i] for i in np.flatnonzero(unsure)]
-            asked = self._ask([inputs[i] for i in np.flatnonzero(unsure)], probabilities[unsure], out)
+            asked = self._ask(
+                [inputs[i] for i in np.flatnonzero(unsure)], probabilities[unsure], out
+            )
             signals = {name: scores[unsure] for name, scores in signals.items()}
             signals |= evidence.from_model(asked, out)
             probabilities[unsure] = combine(fitted.with_model.weights, signals, labels)
@@ -122,6 +123,10 @@ class Classifier:
         if self.scorer and not fitted.with_model:  # Every example that it was asked about is gone.
             fitted = replace(fitted, with_model=self.fitted.with_model)
         return replace(self, fitted=fitted, edits=0)
+
+    def without_model(self) -> Self:
+        fitted = Fit(self.evidence.without_answers(), self.fitted.alone, None)
+        return replace(self, fitted=fitted, scorer=None)
 
     def _with_vectors(self, row: Row) -> Row:
         if old := self.evidence.rows.get(row.key):

@@ -54,7 +54,9 @@ def _answer(question: decisions.Question, probabilities: dict[str, float]) -> de
     labels = sorted(probabilities)
     if isinstance(question, decisions.Choice):
         if unknown := sorted(question.criteria.keys() - labels):
-            raise InputError(f"No example has the label {unknown}. Add some, or offer only {labels}.")
+            raise InputError(
+                f"No example has the label {unknown}. Add some, or offer only {labels}."
+            )
         total = sum(probabilities[label] for label in question.criteria)
         offered = {label: probabilities[label] / total for label in question.criteria}
         choice = max(offered, key=offered.__getitem__)

@@ -71,7 +71,16 @@ class Evidence:
     def with_answers(self, asked: Sequence[Row]) -> Self:
         """A copy that holds what the model said of these rows."""
         rows = {**self.rows, **{row.key: row for row in asked}}
-        return replace(self, rows=rows, heads={**self.heads, **_heads(["hidden states"], asked, {})})
+        return replace(
+            self, rows=rows, heads={**self.heads, **_heads(["hidden states"], asked, {})}
+        )
+
+    def without_answers(self) -> Self:
+        rows = {
+            k: replace(row, label_scores=None, hidden_state=None) for k, row in self.rows.items()
+        }
+        heads = {name: head for name, head in self.heads.items() if name != "hidden states"}
+        return replace(self, rows=rows, heads=heads)
 
     def edited(self, key: Key, row: Row | None, embeddings: Embeddings | None) -> Self:
         """A copy with the row of this key replaced, added or, for None, removed."""

@@ -17,7 +17,9 @@ _MAX_FIXED_CHARACTERS = 3000
 
 def default_layout(input_keys: Sequence[str], target: str, instruction: str | None) -> Layout:
     """A `Field: value` line for each field, under the user's instruction or a list of labels."""
-    cues = {key: literal(key[:1].upper() + key[1:]).replace("_", " ") for key in (*input_keys, target)}
+    cues = {
+        key: literal(key[:1].upper() + key[1:]).replace("_", " ") for key in (*input_keys, target)
+    }
     lines = [f"{cue}: {{{variable(key)}}}" for key, cue in cues.items()]
     listing = f"Read the input and answer with one of: {{{CANDIDATES}}}."
     return Layout(

@@ -12,7 +12,12 @@ from langchain_core.prompt_values import PromptValue, StringPromptValue
 from langchain_core.prompts import BasePromptTemplate
 
 from ensprompt_chains.classification.evidence import Evidence, Without
-from ensprompt_chains.classification.prompting import CANDIDATES, as_variables, fixed_shots, variable
+from ensprompt_chains.classification.prompting import (
+    CANDIDATES,
+    as_variables,
+    fixed_shots,
+    variable,
+)
 from ensprompt_chains.classification.rows import Key, Matrix, Row, labels_of, stratified
 from ensprompt_chains.classification.settings import ClassifierSettings, FittedModel
 from ensprompt_chains.errors import InputError
@@ -26,7 +31,7 @@ Prompt = BasePromptTemplate[Any]
 
 _DEPTHS = (0.5, 0.6, 0.7, 0.8, 1.0)
 _NEAREST_SHOTS = 8
-_MAX_LISTED_LABELS = 30
+_MAX_LISTED_LABELS = 200
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Scorer:
         """Fixed examples are computed once, and leave hidden states to vary with the input alone."""
         if self.settings.shots == "auto":
             return "fixed" if self.backend.is_local else "nearest"
-        return self.settings.shots
+        return "selection" if self.settings.shots == "prompt" else self.settings.shots
 
     @property
     def model(self) -> FittedModel:
@@ -72,7 +77,9 @@ class Scorer:
     def over(self, rows: Sequence[Row]) -> Self:
         """A copy whose prompt draws on these examples."""
         if self.mode == "fixed":
-            return replace(self, shots=fixed_shots(rows, self.settings.seed), listed=labels_of(rows))
+            return replace(
+                self, shots=fixed_shots(rows, self.settings.seed), listed=labels_of(rows)
+            )
         return replace(self, shots=rows if self.mode == "selection" else ())
 
     def rows_to_ask(self, rows: Sequence[Row]) -> tuple[list[Row], bool]:
@@ -173,7 +180,7 @@ class Scorer:
             return shortlist
         if len(self.listed) <= _MAX_LISTED_LABELS:
             return self.listed
-        return [*sorted({row.label for row in self.shots}), "and other such labels"]
+        return [*sorted({row.label for row in self.shots}), "etc"]
 
     def _can_hold_out(self, row: Row) -> bool:
         whole = self._render(self._template, row)

@@ -25,7 +25,7 @@ class Calibration(BaseModel, frozen=True, extra="forbid"):
     with_model: Weights | None = None
     model: FittedModel | None = None
     #: The file of vectors and held-out predictions, relative to the recipe's folder.
-    arrays: str | None = None
+    arrays: str
 
 
 class ClassifierSettings(BaseModel, frozen=True, extra="forbid"):
@@ -36,8 +36,8 @@ class ClassifierSettings(BaseModel, frozen=True, extra="forbid"):
     #: A name for `init_embeddings`.
     embeddings: str | None = None
     #: Which examples the prompt shows. `auto` is `fixed` for a local model and `nearest` for a
-    #: hosted one; `selection` leaves it to the recipe's selector.
-    shots: Literal["auto", "fixed", "nearest", "selection"] = "auto"
+    #: hosted one; `selection` leaves it to the recipe's selector, and `prompt` to the user's own.
+    shots: Literal["auto", "fixed", "nearest", "selection", "prompt"] = "auto"
     max_calls: PositiveInt | None = None
     skip_sure: bool | None = None
     accuracy: float | None = Field(None, gt=0, lt=1)

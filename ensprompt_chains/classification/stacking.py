@@ -58,8 +58,8 @@ def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> We
 def combine(weights: Weights, signals: Signals, labels: Sequence[str]) -> Matrix:
     """Each input's probability for each label."""
     logits = np.array([weights.bias.get(label, 0.0) for label in labels])
-    for name, weight in weights.signals.items():
-        logits = logits + weight * signals[name]
+    for name, scores in signals.items():
+        logits = logits + weights.signals[name] * scores
     return np.asarray(softmax(logits, axis=1))
 
 

@@ -1,7 +1,8 @@
-"""What a recipe's JSON is too small for: vectors, the model's answers and the heads' solutions."""
+"""Saves and restores a fit. Vectors and the model's answers go in a file beside the recipe."""
 
 import hashlib
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,27 +10,99 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from langchain_core.embeddings import Embeddings
 
 from ensprompt_chains.classification.classifier import Classifier
-from ensprompt_chains.classification.evidence import Evidence
+from ensprompt_chains.classification.evidence import Evidence, embed
 from ensprompt_chains.classification.fitting import Fit, Stack
 from ensprompt_chains.classification.rows import Row, labels_of
-from ensprompt_chains.classification.settings import Calibration
+from ensprompt_chains.classification.scorer import Scorer
+from ensprompt_chains.classification.settings import Calibration, ClassifierSettings, FittedModel
 from ensprompt_chains.classification.thresholds import HeldOut
 from ensprompt_chains.errors import InputError
 
 _SOLUTION = "solution of "
 
 
-def write_arrays(classifier: Classifier, path: Path) -> None:
+def store(classifier: Classifier, folder: Path, name: str) -> ClassifierSettings:
+    """Write the arrays, and return the recipe's `classifier` section."""
+    fitted = classifier.fitted
+    calibration = Calibration(
+        examples_alone=fitted.alone.weights,
+        with_model=fitted.with_model.weights if fitted.with_model else None,
+        model=classifier.scorer.model if classifier.scorer else None,
+        arrays=f"{name}.arrays.npz",
+    )
+    _write_arrays(classifier, folder / calibration.arrays)
+    return classifier.settings.model_copy(update={"calibration": calibration})
+
+
+def restore(
+    folder: Path,
+    rows: Sequence[Row],
+    settings: ClassifierSettings,
+    embeddings: Embeddings | None,
+    scorer: Scorer | None,
+) -> Classifier:
+    """The classifier that `store` wrote, if these are the models that it was fitted on."""
+    calibration = settings.calibration
+    assert calibration is not None
+    fitted, shots, listed = _read_arrays(folder / calibration.arrays, rows, calibration)
+    if "embeddings" not in fitted.evidence.heads:
+        embeddings = None
+    else:
+        _check_embeddings(embeddings, next(iter(fitted.evidence.rows.values())))
+    if scorer is None or not _is_for_model(calibration.model, scorer.model):
+        return Classifier(settings, fitted, embeddings, None).without_model()
+    return Classifier(settings, fitted, embeddings, replace(scorer, shots=shots, listed=listed))
+
+
+def _is_for_model(fitted: FittedModel | None, given: FittedModel) -> bool:
+    if fitted is None:
+        warnings.warn(
+            f"This classifier was fitted on the examples alone, so {given.name} is not used. "
+            "Pass refit=True to use it, or None as the model.",
+            stacklevel=5,
+        )
+        return False
+    is_identical = fitted.fingerprint == given.fingerprint
+    if fitted.name != given.name and not (is_identical and given.fingerprint):
+        raise InputError(
+            f"This classifier was fitted on {fitted.name}, and its probabilities would be wrong for "
+            f"{given.name}. Pass that model, refit=True to fit it to this one, or None to decide "
+            "from the examples alone."
+        )
+    if not is_identical:
+        warnings.warn(
+            f"This classifier was fitted on {fitted.name} with other weights or settings. "
+            "If it is not the same model, pass refit=True.",
+            stacklevel=5,
+        )
+    return True
+
+
+def _check_embeddings(embeddings: Embeddings | None, row: Row) -> None:
+    if embeddings is None:
+        raise InputError(
+            "This classifier was fitted with an Embeddings object, which a recipe cannot hold. "
+            "Pass it again, as embeddings=your_embeddings."
+        )
+    old, [new] = np.asarray(row.embedding), embed(embeddings, [row.text])
+    if old.shape != new.shape or np.linalg.norm(new - old) > 0.1 * np.linalg.norm(old):
+        raise InputError(
+            "This classifier was fitted with other embeddings. Pass those, or refit=True."
+        )
+
+
+def _write_arrays(classifier: Classifier, path: Path) -> None:
     fitted, evidence, scorer = classifier.fitted, classifier.evidence, classifier.scorer
     rows = list(evidence.rows.values())
-    shots = {row.key: i for i, row in enumerate(rows)}
+    positions = {row.key: i for i, row in enumerate(rows)}
     index = {
         "examples": _digest(rows),
         "label_scores": [row.label_scores for row in rows],
         "has_hidden_state": [row.hidden_state is not None for row in rows],
-        "shots": [shots[row.key] for row in scorer.shots] if scorer else [],
+        "shots": [positions[row.key] for row in scorer.shots] if scorer else [],
         "listed": list(scorer.listed) if scorer else [],
     }
     arrays: dict[str, Any] = {
@@ -48,7 +121,7 @@ def write_arrays(classifier: Classifier, path: Path) -> None:
     unfinished.replace(path)
 
 
-def read_arrays(
+def _read_arrays(
     path: Path, rows: Sequence[Row], calibration: Calibration
 ) -> tuple[Fit, list[Row], list[str]]:
     """The fit, and the rows and labels that the prompt was built from."""

@@ -35,7 +35,7 @@ class EmbeddingExampleSelector(PoolSelector):
         embeddings: Embeddings | str = DEFAULT_EMBEDDINGS,
     ) -> None:
         super().__init__(examples, k=k, input_keys=input_keys)
-        self.embeddings = _load(embeddings) if isinstance(embeddings, str) else embeddings
+        self.embeddings = load_embeddings(embeddings) if isinstance(embeddings, str) else embeddings
         texts = list(map(self.fields.example_text, self.pool, range(len(self.pool))))
         self._vectors = GrowableArray(self._embed(texts))
 
@@ -60,7 +60,7 @@ class EmbeddingExampleSelector(PoolSelector):
 
 
 @cache
-def _load(name: str) -> Embeddings:
+def load_embeddings(name: str) -> Embeddings:
     if name.startswith("huggingface:"):
         require("embedding", "langchain_huggingface", "sentence_transformers")
     from langchain.embeddings import init_embeddings

@@ -20,7 +20,7 @@ from ensprompt_chains.classification.rows import (
     labels_of,
     partition,
 )
-from ensprompt_chains.classification.stacking import combine, fit_weights
+from ensprompt_chains.classification.stacking import combine, fit_weights, select
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.embedding import load_embeddings
 
@@ -111,7 +111,7 @@ def _held_out_probabilities(
         evidence = Evidence.fit(kept, names, labels=labels)
         signals = evidence.from_examples(rows, [[row.key] for row in rows])
         weights = fit_weights(
-            {k: one[trusted] for k, one in signals.items()}, answers[trusted], labels
+            select(signals, trusted), answers[trusted], labels
         )
         probabilities = combine(weights, signals, labels)
         before = trusted

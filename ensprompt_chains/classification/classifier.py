@@ -14,7 +14,7 @@ from ensprompt_chains.classification.fitting import Fit, calibrate, fit
 from ensprompt_chains.classification.rows import Key, Matrix, Row
 from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import ClassifierSettings
-from ensprompt_chains.classification.stacking import combine
+from ensprompt_chains.classification.stacking import combine, select
 from ensprompt_chains.classification.thresholds import HeldOut
 from ensprompt_chains.selectors.holdout import hold_out, own_row
 
@@ -92,8 +92,7 @@ class Classifier:
             asked = self._ask(
                 [inputs[i] for i in np.flatnonzero(unsure)], probabilities[unsure], out
             )
-            signals = {name: scores[unsure] for name, scores in signals.items()}
-            signals |= evidence.from_model(asked, out)
+            signals = select(signals, unsure) | evidence.from_model(asked, out)
             probabilities[unsure] = combine(fitted.with_model.weights, signals, labels)
         return list(map(self._decision, probabilities, same, unsure.tolist()))
 

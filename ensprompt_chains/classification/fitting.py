@@ -11,7 +11,7 @@ from ensprompt_chains.classification.evidence import Evidence, embedded, embedde
 from ensprompt_chains.classification.rows import Key, Matrix, Row, Vector, labels_of, stratified
 from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import Weights
-from ensprompt_chains.classification.stacking import Signals, combine, fit_weights
+from ensprompt_chains.classification.stacking import Signals, combine, cross_validate, fit_weights
 from ensprompt_chains.classification.thresholds import HeldOut
 from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.selectors.holdout import hold_out
@@ -84,9 +84,9 @@ def _stack(
     signals: Signals, rows: Sequence[Row], labels: Sequence[str], alone: Matrix | None = None
 ) -> Stack:
     answers = np.searchsorted(labels, [row.label for row in rows])
-    weights = fit_weights(signals, answers, labels)
-    combined = combine(weights, signals, labels)
-    return Stack(weights, HeldOut.of(combined if alone is None else alone, combined, answers))
+    combined = cross_validate(signals, answers, labels)
+    held_out = HeldOut.of(combined if alone is None else alone, combined, answers)
+    return Stack(fit_weights(signals, answers, labels), held_out)
 
 
 def _own_rows(rows: Sequence[Row]) -> list[list[Key]]:

@@ -40,13 +40,14 @@ def as_variables(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fixed_shots(rows: Sequence[Row], seed: int) -> list[Row]:
-    """A few examples of each label, and never over half of them: the rest calibrate the model."""
+    """A few examples of each label, up to a quarter of them: the rest calibrate the model."""
     totals = Counter(row.label for row in rows)
     taken: Counter[str] = Counter()
     shots: list[Row] = []
     room = _MAX_FIXED_CHARACTERS
     for row in stratified(rows, seed, equal_shares=True):
-        if 2 * (taken[row.label] + 1) <= totals[row.label] and len(row.text) <= room:
+        share = (totals[row.label] + 2) // 4
+        if taken[row.label] < share and len(row.text) <= room:
             shots.append(row)
             taken[row.label] += 1
             room -= len(row.text)

@@ -85,7 +85,9 @@ class RidgeHead:
         for block in self.blocks:
             columns = np.searchsorted(labels, block.labels)
             total[:, columns] += block.predict(self.kernel(features, block.features), without)
-        return total / max(len(self.blocks), 1)
+        # Among many labels the best score stands far out, more than the odds on it do.
+        scale = len(labels) ** -0.5
+        return np.asarray(scale * np.arcsinh(total / max(len(self.blocks), 1) / scale))
 
     def nearest(self, row: Row, count: int) -> list[Key]:
         """The examples that are most like an input, best first."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
@@ -24,6 +25,7 @@ _WEIGHT_PENALTY = 4.0
 _BIAS_PENALTY = 3.0
 # No weight is zero, so that the examples still rank the labels when nothing can be told apart.
 _MIN_WEIGHT = 0.01
+_FOLDS = 8
 
 
 def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> Weights:
@@ -53,6 +55,21 @@ def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> We
         signals=dict(zip(signals, weights.tolist(), strict=True)),
         bias=dict(zip(labels, (best[count:] - weights @ offsets).tolist(), strict=True)),
     )
+
+
+def cross_validate(signals: Signals, answers: Indices, labels: Sequence[str]) -> Matrix:
+    """Each example's probabilities, under weights that were fitted without it."""
+    probabilities = np.zeros((len(answers), len(labels)))
+    for fold in range(min(_FOLDS, len(answers))):
+        out = np.arange(len(answers)) % _FOLDS == fold
+        kept = out if out.all() else ~out
+        weights = fit_weights(select(signals, kept), answers[kept], labels)
+        probabilities[out] = combine(weights, select(signals, out), labels)
+    return probabilities
+
+
+def select(signals: Signals, inputs: NDArray[np.bool_]) -> dict[str, Matrix]:
+    return {name: scores[inputs] for name, scores in signals.items()}
 
 
 def combine(weights: Weights, signals: Signals, labels: Sequence[str]) -> Matrix:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
 
+from langchain_core.prompt_values import PromptValue
 from transformers import GenerationConfig
 
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Model
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores, Model
 from ensprompt_chains.models.huggingface.model import LocalModel
 from ensprompt_chains.models.huggingface.weights import (
     digest_of_tokenizer,
@@ -28,16 +29,16 @@ class LocalBackend(LangChainBackend):
         return LocalModel.unloaded(name, max_tokens=max_tokens or DEFAULT_MAX_TOKENS, **options)
 
     def identity(self) -> Mapping[str, Any]:
-        """By its files, loaded or not, until the user holds the weights and may change them."""
-        model, weights = self.model, self.model.weights
-        checkpoint = weights.checkpoint
+        model = self.model
+        template_options = model.chat_template_kwargs
         return {
             "provider": "huggingface",
-            **(checkpoint.identity() if checkpoint else identity_in_memory(weights.pipeline)),
+            **model.weights.identity(),
             "max_tokens": model.max_tokens,
             "temperature": model.temperature,
             "seed": model.seed,
             "chat": model.chat,
+            **({"chat_template_kwargs": template_options} if template_options else {}),
         }
 
     def with_max_tokens(self, max_tokens: int) -> Model:
@@ -56,7 +57,16 @@ class LocalBackend(LangChainBackend):
         return context and max(context - (self.max_tokens or 0), 1)
 
     def count_tokens(self, prompt: Any) -> int:
-        return self.model.count_prompt_tokens(prompt)
+        return self.model.with_options(self.options).count_prompt_tokens(prompt)
+
+    def score(
+        self,
+        prompts: Sequence[PromptValue],
+        continuations: Sequence[Sequence[str]],
+        *,
+        depths: Sequence[float] = (),
+    ) -> list[LabelScores]:
+        return self.model.with_options(self.options).score(prompts, continuations, depths=depths)
 
     def load(self, *, keep: bool = False) -> None:
         self.model.weights.load(keep=keep)

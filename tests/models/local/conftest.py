@@ -31,6 +31,11 @@ ARCHITECTURES = {
         "phi3",
         LLAMA | {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 70},
     ),
+    "gpt-neo-own-window": (
+        "gpt_neo",
+        {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "window_size": 12}
+        | {"attention_types": [[["global", "local"], 1]]},
+    ),
     "bloom-alibi": ("bloom", SMALL),
     "lfm2-hybrid": ("lfm2", LLAMA | {"layer_types": ["conv", "full_attention"]}),
     "mamba-recurrent": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2}),
@@ -138,8 +143,12 @@ def passes():
 def saying(tiny):
     """A model whose next reply is the given text and then the end token."""
 
-    def load(text, **options):
-        model = tiny(**{"max_tokens": 60} | options)
+    def load(text, special=(), **options):
+        model = tiny(**{"max_tokens": 120} | options)
+        if special:
+            model.pipeline.tokenizer.add_tokens(list(special), special_tokens=True)
+            size = len(model.pipeline.tokenizer)
+            model.pipeline.model.resize_token_embeddings(size, mean_resizing=False)
         tokens = iter([*model.get_token_ids(text), model.pipeline.tokenizer.eos_token_id])
 
         def dictate(_, inputs, logits):

@@ -24,7 +24,7 @@ from ensprompt_chains.classification.stacking import combine, fit_weights, selec
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.embedding import load_embeddings
 
-_PRIOR_ERROR_RATE = 0.05
+_PRIOR_ERROR_RATE = 0.08  # On the high side: a missed error costs more than a needless look.
 _ROUNDS = 3
 _MAX_ROWS_COMPARED = 6000
 
@@ -110,9 +110,7 @@ def _held_out_probabilities(
         kept = [row for row, is_trusted in zip(rows, trusted, strict=True) if is_trusted]
         evidence = Evidence.fit(kept, names, labels=labels)
         signals = evidence.from_examples(rows, [[row.key] for row in rows])
-        weights = fit_weights(
-            select(signals, trusted), answers[trusted], labels
-        )
+        weights = fit_weights(select(signals, trusted), answers[trusted], labels)
         probabilities = combine(weights, signals, labels)
         before = trusted
         trusted = (

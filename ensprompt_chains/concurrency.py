@@ -69,10 +69,12 @@ def call_sync_or_async(
     return asyncio.run_coroutine_threadsafe(awaitable(*args), loop).result()
 
 
-def map_concurrently(function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+def map_concurrently(
+    function: Callable[[Item], T], items: Sequence[Item], *, limit: int | None = None
+) -> list[T]:
     """Overlap calls that may wait on a network, as LangChain's own `batch` does."""
     if len(items) <= 1:
         return [function(item) for item in items]
     loop = caller_loop()
-    with ContextThreadPoolExecutor() as threads:
+    with ContextThreadPoolExecutor(limit) as threads:
         return list(threads.map(lambda item: with_caller_loop(loop, function, item), list(items)))

@@ -34,6 +34,10 @@ class CutOffError(ModelError):
     """A reply reached the token limit before it began its answer."""
 
 
+class RefusalError(ModelError):
+    """The model, or a filter in front of it, refused one prompt."""
+
+
 class ServiceError(ModelError):
     """A call failed whatever its prompt: a timeout, a rate limit or a fault of the server."""
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from langchain_core.messages import BaseMessage
 
 from ensprompt_chains.answers.cleaning import answer_start
-from ensprompt_chains.errors import CutOffError, ModelError, ServiceError
+from ensprompt_chains.errors import CutOffError, RefusalError, ServiceError
 
 FinishReason = Literal["stop", "length", "refusal", "error"]
 
@@ -63,9 +63,9 @@ def _raise_if_withheld(reply: BaseMessage) -> None:
     blocks: Any = reply.content
     refusals = [block.get("refusal") for block in blocks if isinstance(block, dict)]
     if refusal := reply.additional_kwargs.get("refusal") or next(filter(None, refusals), None):
-        raise ModelError(f"The model refused: {refusal}")
+        raise RefusalError(f"The model refused: {refusal}")
     reason = finish_reason(reply.response_metadata)
     if reason == "refusal":
-        raise ModelError("The model refused, or the provider's content filter blocked the reply.")
+        raise RefusalError("The model refused, or the provider's content filter blocked the reply.")
     if reason == "error":
         raise ServiceError("The server failed in the middle of the reply. Try again.")

@@ -1,17 +1,30 @@
 """The one interface to a model: what it can do, and who it is."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
+from numpy.typing import NDArray
+
+from ensprompt_chains.models.scoring import map_calls, questions, score_by_reply
 
 Model = Runnable[Any, Any]
 
 DEFAULT_MAX_TOKENS = 256
 _BYTES_PER_TOKEN = 4
+
+
+class LabelScores(NamedTuple):
+    """What a model makes of one prompt."""
+
+    #: One for each continuation, summed over its tokens.
+    log_probabilities: NDArray[Any]
+    #: Depths by features, at the prompt's last token. None if none was asked for or can be had.
+    hidden_states: NDArray[Any] | None
 
 
 def unwrap(model: Any) -> tuple[Any, dict[str, Any]]:
@@ -87,6 +100,22 @@ class Backend:
         """The length of a string, messages or a prompt value, as the model is fed it."""
         text = prompt.to_string() if isinstance(prompt, PromptValue) else str(prompt)
         return len(text.encode(errors="replace")) // _BYTES_PER_TOKEN
+
+    def score(
+        self,
+        prompts: Sequence[PromptValue],
+        continuations: Sequence[Sequence[str]],
+        *,
+        depths: Sequence[float] = (),
+    ) -> list[LabelScores]:
+        """Score each prompt's continuations, given with any leading space and terminator.
+
+        `depths` are shares of the layers. With no continuations, only hidden states are computed.
+        """
+        continues_text = self.continues_text(chat_prompt=False)
+        read = partial(score_by_reply, self.runnable, continues_text=continues_text)
+        scores = map_calls(read, questions(prompts, continuations), self.model)
+        return [LabelScores(one, None) for one in scores]
 
     def load(self, *, keep: bool = False) -> None:
         """Load the weights now. With `keep` they are the user's to change, and are never freed."""

@@ -6,8 +6,10 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-#: What went wrong. With `prompt`, another prompt could succeed.
-Cause = Literal["prompt", "service", "unreachable", "key", "access", "model", "quota", "option"]
+#: What went wrong. With `prompt` or `filter`, another prompt could succeed.
+Cause = Literal[
+    "prompt", "filter", "service", "unreachable", "key", "access", "model", "quota", "option"
+]
 
 _UNREACHABLE_CLASS = re.compile(
     r"Connect(Timeout)?Error|ConnectTimeout|EndpointConnectionError|ClientConnectorError|"
@@ -22,6 +24,7 @@ _SERVICE_CLASS = re.compile(
 )
 # What clients and LangChain say where they raise a built-in error.
 _BUILT_IN: dict[Cause, str] = {
+    "filter": r"Azure has not provided the response",
     "unreachable": r"Failed to connect to Ollama",
     "key": r"Anthropic authentication failed|\W?Could not resolve authentication method",
     "service": r"No 'output' key found|No data received from Ollama|No generation"
@@ -43,6 +46,7 @@ _OPENINGS: dict[Cause, str] = {
 _CODES: dict[Cause, str] = {
     "key": r"invalid_api_key|(UnrecognizedClient|InvalidSignature|ExpiredToken)Exception",
     "model": r"model_not_found|DeploymentNotFound",
+    "filter": r"content_filter|content_policy_violation",
     "quota": r"insufficient_quota|billing_error",
     # A stream has begun with a 200, so only the code tells.
     "service": r"(overloaded|api|server|rate_limit|timeout)_error|rate_limit_exceeded|(Throttling|"
@@ -138,7 +142,7 @@ def _diagnose_response(response: Response, error: BaseException) -> Cause:
     if status == 403:
         words = " ".join([*codes, message])
         is_access = _ABOUT_ACCESS.search(words) and not _ABOUT_CONTENT.search(words)
-        return "access" if is_access else "prompt"
+        return "access" if is_access else "filter"
     if status in (401, 402, 404):
         lasting: dict[int, Cause] = {401: "key", 402: "quota", 404: "model"}
         return lasting[status]

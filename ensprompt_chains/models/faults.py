@@ -6,7 +6,13 @@ from typing import Literal
 from langchain_core.exceptions import ContextOverflowError, OutputParserException
 from pydantic import ValidationError
 
-from ensprompt_chains.errors import CutOffError, ModelError, ModelUnavailableError, ServiceError
+from ensprompt_chains.errors import (
+    CutOffError,
+    ModelError,
+    ModelUnavailableError,
+    RefusalError,
+    ServiceError,
+)
 from ensprompt_chains.models.client_errors import Cause, causes, diagnose, server_message
 from ensprompt_chains.models.credentials import HOW_TO_GIVE_A_KEY
 from ensprompt_chains.models.secrets import without_secrets
@@ -42,7 +48,13 @@ def fault_of(error: Exception) -> Fault:
     cause = diagnose(error)
     if cause is None and any(isinstance(one, json.JSONDecodeError) for one in causes(error)):
         return "unparsed"
-    return "rejected" if cause in (None, "prompt") else "service"
+    return "rejected" if cause in (None, "prompt", "filter") else "service"
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether the model or a filter refused the prompt. The second class is LangChain's."""
+    is_ours = any(isinstance(one, RefusalError) for one in causes(error))
+    return is_ours or type(error).__name__ == "ModelRefusalError" or diagnose(error) == "filter"
 
 
 def raise_if_fatal(error: Exception, model: object) -> None:
@@ -65,5 +77,7 @@ def explain(
         words = {"server": server, "Server": f"T{server[1:]}", "said": said}
         words["model"] = f"the model {name!r}" if name else "the model"
         return ModelUnavailableError(_FATAL[cause].format_map(words))
+    if cause == "filter":
+        return RefusalError(f"A content filter on {server} blocked the call: {said}")
     kind = _TooLongError if isinstance(error, ContextOverflowError) else ModelError
     return (ServiceError if cause == "service" else kind)(f"The call to {server} failed: {said}")

@@ -1,12 +1,13 @@
 """The backends of OpenAI's and Azure's chat models, ours and stock."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import openai
+from langchain_core.prompt_values import PromptValue
 
 from ensprompt_chains.errors import ModelUnavailableError
-from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.backend import LabelScores, Model
 from ensprompt_chains.models.client_errors import diagnose
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY
 from ensprompt_chains.models.langchain import LangChainBackend, Options
@@ -21,6 +22,8 @@ from ensprompt_chains.models.openai.loading import (
 )
 from ensprompt_chains.models.openai.model import explain_call
 from ensprompt_chains.models.openai.reasoning import given_effort, is_reasoning_model, usual_effort
+from ensprompt_chains.models.openai.scoring import Scorer
+from ensprompt_chains.models.scoring import questions
 
 #: The fields that can change a reply. Headers and a query can route a call to another model.
 _IDENTIFYING = (
@@ -96,6 +99,16 @@ class OpenAIBackend(LangChainBackend):
     def _server(self) -> Options:
         address = str(client_of(self.model).base_url).rstrip("/")
         return {"provider": "openai", "openai_api_base": address}
+
+    def score(
+        self,
+        prompts: Sequence[PromptValue],
+        continuations: Sequence[Sequence[str]],
+        *,
+        depths: Sequence[float] = (),
+    ) -> list[LabelScores]:
+        scores = Scorer(self.runnable, thinks=self.thinks).score(questions(prompts, continuations))
+        return [LabelScores(one, None) for one in scores]
 
     def check_connection(self) -> None:
         if not self.model.root_client:  # A key that only async code can fetch.

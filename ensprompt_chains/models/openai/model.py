@@ -57,8 +57,6 @@ class _Hosted(BaseChatOpenAI):
         try:
             yield
         except Exception as error:
-            if str(error).startswith("Azure has not provided the response"):
-                raise ModelError("The provider's content filter blocked the reply.") from None
             if diagnose(error) is None:
                 raise
             raise explain_call(error, self) from None  # The original may quote the key.

@@ -1,0 +1,98 @@
+"""Asks an OpenAI-compatible server for as much as it will say about each label."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensprompt_chains.answers import extract_answer
+from ensprompt_chains.models.backend import Model, unwrap
+from ensprompt_chains.models.faults import fault_of, is_refusal
+from ensprompt_chains.models.openai.clients import client_of, host_of
+from ensprompt_chains.models.openai.logprobs import label_log_probabilities
+from ensprompt_chains.models.scoring import Question, answer_text, call, map_calls, smoothed
+
+Scores = NDArray[np.float64]
+
+
+class _Features(NamedTuple):
+    top_logprobs: int
+    constrained: bool = False
+
+
+#: What to try, the most informative first. Several services list at most five tokens.
+_FEATURES = (_Features(20, constrained=True), _Features(20), _Features(5), _Features(0))
+_ABOUT_FEATURES = re.compile(r"log.?prob|grammar|structured_outputs", re.I)
+#: What the server behind each client accepts, by the model's name and whether it thinks.
+_accepted: WeakKeyDictionary[Any, dict[tuple[str, bool], _Features]] = WeakKeyDictionary()
+
+
+class Scorer:
+    def __init__(self, runnable: Model, *, thinks: bool) -> None:
+        self.runnable, self.thinks = runnable, thinks
+        self.model, self.options = unwrap(runnable)
+        self.accepted = _accepted.setdefault(client_of(self.model), {})
+        self.key = (self.options.get("model", self.model.model_name), thinks)
+
+    def score(self, questions: Sequence[Question]) -> list[Scores]:
+        scores: list[Scores] = []
+        while len(scores) < len(questions) and self.key not in self.accepted:
+            scores.append(self._score(questions[len(scores)]))
+        return scores + map_calls(self._score, questions[len(scores) :], self.model)
+
+    def _score(self, question: Question) -> Scores:
+        """Asks for less until a request passes. If none does, the fault is not the features'."""
+        if not question[1]:
+            return np.zeros(0)
+        known = self.accepted.get(self.key)
+        *richer, plainest = [known] if known else self._candidates()
+        for features in richer:
+            try:
+                return self._ask(question, features)
+            except Exception as error:
+                if fault_of(error) == "service" and not _ABOUT_FEATURES.search(str(error)):
+                    raise
+        try:
+            return self._ask(question, plainest)
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+            return smoothed(question[1], None)
+
+    def _candidates(self) -> list[_Features]:
+        # A constraint would leave no room to think. OpenAI's one constraint is a JSON schema,
+        # under which the reply no longer looks like the examples.
+        is_free = self.thinks or host_of(self.model).endswith((".openai.com", ".azure.com"))
+        return [one for one in _FEATURES if not (is_free and one.constrained)]
+
+    def _ask(self, question: Question, features: _Features) -> Scores:
+        prompt, labels = question
+        reply = call(self.runnable, prompt, **self._request(labels, features))
+        self.accepted[self.key] = features
+        answer = answer_text(reply)
+        named = extract_answer(answer, "label", labels)
+        metadata = getattr(reply, "response_metadata", {})
+        tokens = (metadata.get("logprobs") or {}).get("content")
+        if tokens and answer.strip():
+            scores = label_log_probabilities(tokens, labels, named, answer)
+            if scores is not None:
+                return scores
+        return smoothed(labels, named)
+
+    def _request(self, labels: list[str], features: _Features) -> dict[str, Any]:
+        request: dict[str, Any] = {}
+        if features.top_logprobs:
+            request |= {"logprobs": True, "top_logprobs": features.top_logprobs}
+        if features.constrained:
+            # llama.cpp reads the first and vLLM the second. Each ignores the other's.
+            literals = (json.dumps(label, ensure_ascii=False) for label in labels)
+            request["extra_body"] = {
+                **(self.options.get("extra_body", self.model.extra_body) or {}),
+                "grammar": f"root ::= {' | '.join(literals)}",
+                "structured_outputs": {"choice": labels},
+            }
+        return request

@@ -1,0 +1,80 @@
+"""Label scores from a model's reply, for models whose probabilities are out of reach."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from langchain_core.messages import BaseMessage
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import Runnable, ensure_config
+from numpy.typing import NDArray
+
+from ensprompt_chains.answers import extract_answer
+from ensprompt_chains.answers.cleaning import strip_thinking
+from ensprompt_chains.answers.finish_reasons import reply_text
+from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
+from ensprompt_chains.errors import CutOffError, InputError, RefusalError
+from ensprompt_chains.models.faults import is_refusal
+
+T = TypeVar("T")
+Reply = str | BaseMessage
+Question = tuple[PromptValue, list[str]]
+
+#: The probability that is spread over all labels when a reply names one.
+SMOOTHING = 0.1
+_DEFAULT_CONCURRENCY = 8
+
+
+def questions(
+    prompts: Sequence[PromptValue], continuations: Sequence[Sequence[str]]
+) -> list[Question]:
+    """Each prompt with its labels, as a reply of its own would spell them."""
+    if len(prompts) != len(continuations):
+        raise InputError("Give each prompt its own list of continuations.")
+    labels = ([text.strip() for text in texts] for texts in continuations)
+    return list(zip(prompts, labels, strict=True))
+
+
+def map_calls(function: Callable[[Question], T], items: Sequence[Question], model: Any) -> list[T]:
+    """Overlap a model's calls as far as the caller's config, or else the model, allows."""
+    own = getattr(model, "max_concurrency", None) or _DEFAULT_CONCURRENCY
+    return map_concurrently(function, items, limit=ensure_config().get("max_concurrency") or own)
+
+
+def call(model: Runnable[Any, Any], prompt: PromptValue, **options: Any) -> Reply:
+    invoke, ainvoke = partial(model.invoke, **options), partial(model.ainvoke, **options)
+    reply = call_sync_or_async(invoke, ainvoke, prompt)
+    return reply if isinstance(reply, str | BaseMessage) else str(reply)
+
+
+def score_by_reply(
+    model: Runnable[Any, Any], question: Question, *, continues_text: bool
+) -> NDArray[np.float64]:
+    prompt, labels = question
+    if not labels:
+        return np.zeros(0)
+    try:
+        text = answer_text(call(model, prompt))
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+        text = ""
+    if continues_text:  # It goes on to make up further examples.
+        text = text.lstrip().partition("\n")[0]
+    return smoothed(labels, extract_answer(text, "label", labels))
+
+
+def answer_text(reply: Reply) -> str:
+    """What follows the thinking; "" if the model refused, or never got that far."""
+    try:
+        return strip_thinking(reply_text(reply))
+    except (CutOffError, RefusalError):
+        return ""
+
+
+def smoothed(labels: Sequence[str], named: str | None) -> NDArray[np.float64]:
+    """Log-probabilities that favour the label named, or none."""
+    is_named = np.array([label == named for label in labels])
+    weights = (1 - SMOOTHING) * is_named + SMOOTHING / len(labels)
+    return np.asarray(np.log(weights / weights.sum()))

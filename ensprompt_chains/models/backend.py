@@ -1,6 +1,7 @@
 """The one interface to a model: what it can do, and who it is."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.prompt_values import PromptValue
@@ -8,6 +9,8 @@ from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
 from numpy.typing import NDArray
+
+from ensprompt_chains.models.scoring import map_calls, questions, score_by_reply
 
 Model = Runnable[Any, Any]
 
@@ -109,7 +112,10 @@ class Backend:
 
         `depths` are shares of the layers. With no continuations, only hidden states are computed.
         """
-        raise NotImplementedError
+        continues_text = self.continues_text(chat_prompt=False)
+        read = partial(score_by_reply, self.runnable, continues_text=continues_text)
+        scores = map_calls(read, questions(prompts, continuations), self.model)
+        return [LabelScores(one, None) for one in scores]
 
     def load(self, *, keep: bool = False) -> None:
         """Load the weights now. With `keep` they are the user's to change, and are never freed."""

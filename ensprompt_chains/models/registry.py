@@ -31,9 +31,16 @@ BACKENDS = (
         ("local", "torch", "transformers", "accelerate", "langchain_huggingface"),
     ),
     _PIPELINE,
+    _Row("langchain_openai:AzureChatOpenAI", "openai.backend:AzureBackend", "azure_openai"),
     _Row(
         "langchain_openai.chat_models.base:BaseChatOpenAI", "openai.backend:OpenAIBackend", "openai"
     ),
+    _Row("langchain_anthropic:ChatAnthropic", "anthropic:AnthropicBackend", "anthropic"),
+    _Row("langchain_google_genai:ChatGoogleGenerativeAI", "gemini:GeminiBackend", "google_genai"),
+    _Row("langchain_aws:ChatBedrock", "bedrock:BedrockBackend", "bedrock"),
+    _Row("langchain_aws:ChatBedrockConverse", "bedrock:BedrockBackend", "bedrock_converse"),
+    _Row("langchain_ollama:ChatOllama", "ollama:OllamaBackend", "ollama"),
+    _Row("langchain_ollama:OllamaLLM", "ollama:OllamaBackend"),
     _Row("langchain_core.language_models:BaseLanguageModel", "langchain:LangChainBackend", ""),
 )
 
@@ -70,6 +77,7 @@ def backend_named(spec: str) -> type[Backend]:
             "it here, 'openai:NAME' for OpenAI or a compatible server, or another prefix of "
             "LangChain's init_chat_model."
         )
+    provider = provider.replace("-", "_").lower()  # As `init_chat_model` reads it.
     row = next(row for row in BACKENDS if row.provider in (provider, ""))
     if row.needs:
         require(*row.needs)

@@ -209,6 +209,11 @@ class ClassificationChain(Runnable[Input, Decision]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Decision]:
+        scorer = self._classifier.scorer
+        if return_exceptions and scorer and not scorer.backend.is_local:
+            # One by one, as finding the fault in a batch would pay for some calls twice.
+            return super().batch(inputs, config, return_exceptions=True)
+
         def decide(inputs: list[Input], config: list[RunnableConfig]) -> list[Any]:
             # The model is called for the batch as a whole, so its runs go under the first input's.
             with set_config_context(config[0]) as context:

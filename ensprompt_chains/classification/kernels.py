@@ -72,8 +72,8 @@ class VectorKernel:
         if vectors.shape[1] != len(self._mean):
             raise InputError(
                 f"The classifier was fitted on vectors of size {len(self._mean)}, and this "
-                f"{self._field.replace('_', ' ')} has {vectors.shape[1]}. Use the model that it was "
-                "fitted on, or fit it again."
+                f"{self._field.replace('_', ' ')} has {vectors.shape[1]}. Use the model that it "
+                "was fitted on, or fit it again."
             )
         scaled: Vector = (vectors - self._mean) / self._scale
         scaled /= np.linalg.norm(scaled, axis=1, keepdims=True).clip(min=1e-12)

@@ -60,7 +60,7 @@ class Scorer:
 
     @property
     def mode(self) -> Literal["fixed", "nearest", "selection"]:
-        """Fixed examples are computed once, and leave hidden states to vary with the input alone."""
+        """Fixed examples are computed once, and let hidden states vary with the input alone."""
         if self.settings.shots == "auto":
             return "fixed" if self.backend.is_local else "nearest"
         return "selection" if self.settings.shots == "prompt" else self.settings.shots
@@ -168,8 +168,8 @@ class Scorer:
             values[unfilled.pop()] = row.example[self.settings.input_keys[0]]
         if unfilled:
             raise InputError(
-                f"The prompt needs {sorted(unfilled)}, and the input has {sorted(values)}. Give the "
-                "examples and inputs those fields, or fill them in with prompt.partial()."
+                f"The prompt needs {sorted(unfilled)}, and the input has {sorted(values)}. "
+                "Give the examples and inputs those fields, or fill them in with prompt.partial()."
             )
         if CANDIDATES in template.input_variables:
             values[CANDIDATES] = ", ".join(self._candidates(shortlist))

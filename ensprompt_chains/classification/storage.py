@@ -68,9 +68,9 @@ def _is_for_model(fitted: FittedModel | None, given: FittedModel) -> bool:
     is_identical = fitted.fingerprint == given.fingerprint
     if fitted.name != given.name and not (is_identical and given.fingerprint):
         raise InputError(
-            f"This classifier was fitted on {fitted.name}, and its probabilities would be wrong for "
-            f"{given.name}. Pass that model, refit=True to fit it to this one, or None to decide "
-            "from the examples alone."
+            f"This classifier was fitted on {fitted.name}, and its probabilities would be wrong "
+            f"for {given.name}. Pass that model, refit=True to fit it to this one, or None to "
+            "decide from the examples alone."
         )
     if not is_identical:
         warnings.warn(

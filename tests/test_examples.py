@@ -54,3 +54,11 @@ def test_tune_from_csv(run):
 
     assert re.search(r"of\s60\scalls", printed)
     assert re.search(r"The chain answers: [a-z]+\n$", printed)
+
+
+@pytest.mark.download
+def test_classify(run):
+    printed = run("classify")
+
+    assert "I was charged twice. billing" in printed
+    assert printed.endswith("Hello? front desk\n")

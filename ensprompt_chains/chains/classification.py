@@ -318,6 +318,7 @@ def _scorer(recipe: Recipe, model: AnyModel, prompt: Prompt | None) -> Scorer | 
             return prompt
         if settings.shots != "selection":
             return recipe.build(ListedExamples(examples), prompt=prompt)
-        return recipe.build(recipe.selection and recipe.selection.build(examples), prompt=prompt)
+        selector = recipe.selection.build(examples) if recipe.selection else None
+        return recipe.build(selector, prompt=prompt)
 
     return Scorer(model, settings, build)

@@ -124,7 +124,7 @@ class Evidence:
         if not np.isfinite(scores).any():
             return np.zeros(len(scores))
         relative = (scores - np.nanmax(scores)).clip(min=_MIN_LOG_PROBABILITY)
-        return np.nan_to_num(relative, nan=np.nanmin(relative))
+        return np.where(np.isnan(relative), np.nanmin(relative), relative)
 
 
 def _heads(

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from ensprompt_chains.classification.rows import Indices, Matrix
@@ -55,7 +56,7 @@ class HeldOut(NamedTuple):
         return _lowest(confidence, lower_bound >= accuracy)
 
 
-def _lowest(confidence: Matrix, is_safe: Matrix) -> float:
+def _lowest(confidence: Matrix, is_safe: NDArray[np.bool_]) -> float:
     """The lowest safe threshold, of confidences in falling order. Equal ones pass together."""
     is_last = np.append(confidence[1:] < confidence[:-1], True)
     return float(confidence[is_safe & is_last].min(initial=np.inf))

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -51,17 +52,22 @@ def test_any_input_gets_a_real_label_and_a_distribution(pairs, text):
     assert decision.confidence == max(decision.probabilities.values())
 
 
-def test_confidence_is_the_share_that_is_right(tickets):
-    chain = classification_chain(None, tickets(300, vague=0.4))
-    rows = tickets(600, seed=1, vague=0.4)
+@pytest.mark.parametrize("one_in", [3, 10])
+def test_confidence_is_the_share_that_is_right(tickets, one_in):
+    def noisy(rows):
+        draw = random.Random(one_in)
+        return [
+            row | {"label": draw.choice(rows)["label"]} if draw.random() < 1 / one_in else row
+            for row in rows
+        ]
 
-    decisions = chain.batch(rows)
+    chain = classification_chain(None, noisy(tickets(400)))
+    reachable = 1 - 2 / 3 / one_in
 
-    right = np.array([one.label == row["label"] for one, row in zip(decisions, rows, strict=True)])
-    confidence = np.array([one.confidence for one in decisions])
-    gaps = np.bincount((confidence * 5).astype(int), weights=confidence - right)
-    assert np.abs(gaps).sum() / len(rows) < 0.08
-    assert chain.held_out_accuracy == pytest.approx(right.mean(), abs=0.06)
+    decisions = chain.batch(tickets(90, seed=1))
+
+    assert np.mean([one.confidence for one in decisions]) == pytest.approx(reachable, abs=0.05)
+    assert chain.held_out_accuracy == pytest.approx(reachable, abs=0.05)
 
 
 def test_duplicates_do_not_vouch_for_each_other(tickets):

@@ -15,8 +15,7 @@ from ensprompt_chains.concurrency import map_concurrently
 from evaluators.execution.cells import TURN, Cell, in_turns
 from evaluators.execution.dispatch import Dispatcher, Executor, Work
 from evaluators.metrics.named import Metrics
-from evaluators.results.findings import Findings
-from evaluators.results.loading import read_findings
+from evaluators.results.findings import Findings, read_findings
 from evaluators.results.scoring import ScoredCell, Scorer
 from evaluators.store.database import Store, open_store
 from evaluators.store.keys import ModelKeys, digest_of_rows, to_json
@@ -90,7 +89,7 @@ class Runner:
         return self.conclude(run, notes)
 
     def add(self, cells: Sequence[Cell]) -> None:
-        """Enter cells in the store, and save their recipes."""
+        """Add cells to the store, and save their recipes."""
         for cell in cells:
             cell.model_id = self.store.add_model(self._keys.of(cell.backend.runnable))
             cell.id = self.store.add_cell(self._task_id(cell.task), cell.model_id, self._row(cell))

@@ -9,7 +9,8 @@ from langchain_core.runnables import Runnable, RunnableSequence
 from ensprompt_chains.answers import AnswerKind, extract_answer
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.models.registry import backend_for, load_model, split_at_model
-from ensprompt_chains.prompts.ensemble import EnsembleTemplate, with_labels
+from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.labels import with_labels
 from ensprompt_chains.prompts.stops import answer_cue, stop_strings
 
 

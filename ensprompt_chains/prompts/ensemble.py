@@ -1,81 +1,40 @@
-"""What the string and the chat template share: options, selection, batches, the token budget."""
+"""What the string and the chat template share: their options, and how those are rendered."""
 
 from abc import abstractmethod
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self
 
-from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.messages import BaseMessage
-from langchain_core.prompt_values import PromptValue
-from langchain_core.prompts import BasePromptTemplate, StringPromptTemplate
-from langchain_core.prompts.string import PromptTemplateFormat
-from langchain_core.runnables import RunnableConfig, RunnablePassthrough, ensure_config
-from langchain_core.runnables.config import get_config_list, merge_configs
+from langchain_core.runnables import RunnablePassthrough, ensure_config
 from pydantic import ConfigDict, Field
 
-from ensprompt_chains.concurrency import call_sync_or_async, run_in_thread
+from ensprompt_chains.concurrency import call_sync_or_async
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.prompts.formats import Grouping, strongest
-from ensprompt_chains.prompts.nouns import label_fields, nouns_among
+from ensprompt_chains.prompts.budget import within_budget
+from ensprompt_chains.prompts.formats import Grouping
+from ensprompt_chains.prompts.nouns import label_fields
 from ensprompt_chains.prompts.renderer import Rendering, Separators, render
 from ensprompt_chains.prompts.second_pass import SecondPass, first_pass
+from ensprompt_chains.prompts.selecting import Call, SelectingTemplate
 from ensprompt_chains.prompts.stock import (
     FewShot,
-    copy_with,
     fields_of,
     format_part,
     format_template,
     has_own_formatting,
-    map_few_shot,
     source_of,
     variables_of,
 )
-from ensprompt_chains.selectors.adapters import ForeignSelector
 from ensprompt_chains.selectors.base import Example
-from ensprompt_chains.selectors.fields import field_of, input_text, names_an_answer
-
-T = TypeVar("T")
-Configs = RunnableConfig | list[RunnableConfig] | None
+from ensprompt_chains.selectors.fields import field_of, input_text
 
 
-class _Call(NamedTuple):
-    """One input, and the values that the partial variables have for it."""
-
-    inputs: Mapping[str, Any]
-    partials: dict[str, Any]
-
-
-Selected = tuple[_Call, list[Example]]
-
-
-class _SelectorInputs(dict[str, Any]):
-    """Holds more values for a selector that asks by name than for one that joins them all."""
-
-    def __init__(self, visible: Mapping[str, Any], by_name: Mapping[str, Any]) -> None:
-        super().__init__(visible)
-        self._by_name = by_name
-
-    def __missing__(self, key: str) -> Any:
-        return self._by_name[key]
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return super().get(key, self._by_name.get(key, default))
-
-
-class EnsembleTemplate(BasePromptTemplate[Any]):
+class EnsembleTemplate(SelectingTemplate):
     """A few-shot template in one of the formats. Not used directly."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid", populate_by_name=True)
 
-    examples: list[Example] | None = None
-    example_selector: BaseExampleSelector | None = None
-    example_prompt: Any
-    prefix: str | StringPromptTemplate = ""
-    suffix: str | StringPromptTemplate
     example_separator: str = "\n\n"
-    template_format: PromptTemplateFormat = "f-string"
 
     format_name: str = Field("word-syntax", alias="format")
     """One of the names in `FORMATS`. Pass it as `format`."""
@@ -97,8 +56,6 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
     """What follows the prefix. By default, the example separator."""
     reply_end: str | None = None
     """Text at which `few_shot_chain` ends a reply, besides the start of another example."""
-    stock_rules: bool = False
-    """Treat escapes, `None` and partials as a stock template does. `from_prompt` sets it."""
     max_prompt_tokens: int | None = Field(None, gt=0)
     """Drop the weakest examples until the prompt has at most this many tokens."""
     count_tokens: Callable[[Any], int] | None = Field(None, exclude=True)
@@ -121,9 +78,8 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
     def _shown_variables(self) -> set[str]:
         parts = [self.prefix, self.suffix]
         if isinstance(self.prefix, str) and isinstance(self.suffix, str):
-            parts = [
-                self.prefix + self.suffix
-            ]  # A Jinja block may open in one and close in the other.
+            # A Jinja block may open in one and close in the other.
+            parts = [self.prefix + self.suffix]
         return {name for part in parts for name in variables_of(part, self.template_format)}
 
     def _needed_variables(self, declared: Sequence[str]) -> list[str]:
@@ -162,31 +118,6 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             partial_variables={**self.partial_variables, **kwargs},
         )
 
-    def render(self, inputs: Mapping[str, Any]) -> Rendering:
-        """The prompt for one input as labelled segments, with its examples and nouns."""
-        call = self._call(inputs)
-        return self._render(call, source_of(self).select_examples(self._for_selector(call)))
-
-    def render_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[Rendering]:
-        """`render` for many inputs, with one call to the selector."""
-        return [self._render(call, examples) for call, examples in self._select_batch(inputs)]
-
-    def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[PromptValue]:
-        if selected := self._select_together(inputs):
-            return self._format_batch(selected, config, **kwargs)
-        return super().batch(inputs, config, **kwargs)
-
-    async def abatch(
-        self, inputs: list[Any], config: Configs = None, **kwargs: Any
-    ) -> list[PromptValue]:
-        if selected := await run_in_thread(self._select_together, inputs):
-            return await run_in_thread(lambda: self._format_batch(selected, config, **kwargs))
-        return await super().abatch(inputs, config, **kwargs)
-
-    @abstractmethod
-    def to_prompt_value(self, rendering: Rendering) -> PromptValue:
-        """A rendering as `invoke` would return it."""
-
     @abstractmethod
     def _output(self, rendering: Rendering) -> Any:
         """A rendering as a string or as messages."""
@@ -203,77 +134,8 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             labels=self.labels,
         )
 
-    @property
-    def has_text_examples(self) -> bool:
-        return isinstance(self.example_prompt, StringPromptTemplate)
-
     def _shows_lead_in(self) -> bool:
         return True
-
-    def _select_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[Selected]:
-        calls = list(map(self._call, inputs))
-        examples = source_of(self).select_batch(list(map(self._for_selector, calls)))
-        return list(zip(calls, examples, strict=True))
-
-    def _select_together(self, inputs: list[Any]) -> list[Selected]:
-        """Each input with its examples, or nothing if each must succeed or fail on its own."""
-        names = self.input_variables
-        rows = [one if isinstance(one, dict) else dict.fromkeys(names[:1], one) for one in inputs]
-        is_complete = all(name in row for row in rows for name in names)
-        if not is_complete or isinstance(source_of(self), ForeignSelector):
-            return []
-        try:
-            return self._select_batch(rows)
-        except Exception:
-            return []
-
-    def _format_batch(
-        self, selected: list[Selected], config: Configs, return_exceptions: bool = False, **_: Any
-    ) -> list[Any]:
-        def format_one(call: _Call, examples: list[Example], _: Any) -> PromptValue:
-            return self.to_prompt_value(self._render(call, examples))
-
-        own = RunnableConfig(tags=self.tags or [], metadata=self.metadata or {})
-        configs = [merge_configs(one, own) for one in get_config_list(config, len(selected))]
-        outputs: list[Any] = []
-        for (call, examples), one in zip(selected, configs, strict=True):
-            try:
-                step = partial(format_one, call, examples)
-                outputs.append(self._call_with_config(step, dict(call.inputs), one, "prompt"))
-            except Exception as error:
-                if not return_exceptions:
-                    raise
-                outputs.append(error)
-        return outputs
-
-    def _call(self, inputs: Mapping[str, Any]) -> _Call:
-        partials = self.partial_variables.items()
-        return _Call(inputs, {key: one() if callable(one) else one for key, one in partials})
-
-    def _for_selector(self, call: _Call) -> Mapping[str, Any]:
-        """The inputs without a stray answer."""
-        inputs, partials = call
-        stray: set[str] = set()
-        # A template that does not ask the question may be nested, and cannot know which are inputs.
-        if self.asks_question() if self.stock_rules else self.input_variables:
-            shown = self.example_prompt.input_variables
-            undeclared = inputs.keys() - self.input_variables - partials.keys()
-            stray = {key for key in undeclared if key in shown or names_an_answer(key)}
-        given = {key: value for key, value in inputs.items() if key not in stray}
-        if self.stock_rules:
-            passed = partials if self.has_text_examples else {}  # As each stock template does.
-            return _SelectorInputs(passed | given, {**partials, **inputs})
-        named = {key: partials[key] for key in source_of(self).input_keys or () if key in partials}
-        return _SelectorInputs(named | given, partials)
-
-    def asks_question(self) -> bool:
-        """Whether the suffix shows an input that the examples show too."""
-        try:
-            names = variables_of(self.suffix, self.template_format)
-        except Exception:  # It closes a block that the prefix opens.
-            return True
-        shown = self.example_prompt.input_variables
-        return any(name in shown and name not in self.partial_variables for name in names)
 
     def _format_example(self, example: Example, position: int) -> str | Sequence[BaseMessage]:
         prompt = self.example_prompt
@@ -296,7 +158,7 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
         # The lead-in has moved to a later message, which holds the question.
         return instruction + query + (input_text(inputs, self._shown_variables()) or "")
 
-    def _render(self, call: _Call, examples: list[Example]) -> Rendering:
+    def _render(self, call: Call, examples: list[Example]) -> Rendering:
         values, language = {**call.partials, **call.inputs}, self.template_format
         second_pass = None
         if self.stock_rules and self.has_text_examples:
@@ -334,27 +196,14 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             )
             return second_pass.apply(draft) if second_pass else draft
 
-        rendering = self._within_budget(lay_out, examples)
+        if (budget := self.max_prompt_tokens) and (count := self.count_tokens):
+            rendering = within_budget(
+                lay_out, examples, budget, lambda draft: count(self._output(draft))
+            )
+        else:
+            rendering = lay_out(examples)
         _trace(rendering)
         return rendering
-
-    def _within_budget(
-        self, lay_out: Callable[[list[Example]], Rendering], examples: list[Example]
-    ) -> Rendering:
-        whole, budget, count = lay_out(examples), self.max_prompt_tokens, self.count_tokens
-        if not budget or not count or count(self._output(whole)) <= budget:
-            return whole
-
-        def tokens_with(kept: int) -> int:
-            return count(self._output(lay_out(strongest(examples, kept))))
-
-        kept = bisect_right(range(len(examples)), budget, key=tokens_with) - 1
-        if kept < 0:
-            raise InputError(
-                f"Without any example the prompt has {tokens_with(0)} tokens, and {budget} fit. "
-                "Shorten the input, or use a model with a longer context."
-            )
-        return lay_out(strongest(examples, kept))._replace(dropped=len(examples) - kept)
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         # Callbacks receive the repr on every call, so it never holds the examples.
@@ -362,17 +211,6 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             if name not in ("examples", "example_selector", "count_tokens"):
                 yield name, value
         yield "examples", source_of(self)
-
-
-def with_labels(prompt: T, labels: Sequence[str]) -> T:
-    """A prompt or a chain in whose headings no random noun is one of these labels either."""
-
-    def add(part: Any) -> Any:
-        is_ours = isinstance(part, EnsembleTemplate)
-        return copy_with(part, labels=(*part.labels, *labels)) if is_ours else part
-
-    changed: T = map_few_shot(add, prompt) if nouns_among(labels) else prompt
-    return changed
 
 
 def _trace(rendering: Rendering) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
 from ensprompt_chains.answers import AnswerKind
 from ensprompt_chains.chains.few_shot import few_shot_chain
+from ensprompt_chains.classification.settings import CANDIDATES
 from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
@@ -162,7 +164,14 @@ def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -
 
 def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
     if recipe.classifier is not None:
-        raise InputError(f"{path} is a classifier, more than a prompt. Open it with load_chain.")
+        warnings.warn(
+            f"{path} is a classifier, and its prompt alone is less accurate. Use load_chain.",
+            stacklevel=3,
+        )
+        selection = Selection(k=8, input_keys=recipe.classifier.input_keys)
+        recipe = recipe.model_copy(update={"classifier": None, "selection": selection})
+        template = _template(recipe, path, prompt)
+        return template.partial(**{CANDIDATES: ", ".join(recipe.labels or ())})
     if recipe.selection is None:
         return recipe.build(None, prompt=prompt)
     if recipe.pool is None:

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ensprompt_chains.classification.rows import Row, shuffled, stratified
+from ensprompt_chains.classification.settings import CANDIDATES
 from ensprompt_chains.prompts.layout import Layout
 from ensprompt_chains.prompts.stock import literal
 
-#: A prompt that has this variable is given the labels to choose from, joined by commas.
-CANDIDATES = "candidate_labels"
 _MAX_FIXED_SHOTS = 16
 _MAX_FIXED_CHARACTERS = 3000
 

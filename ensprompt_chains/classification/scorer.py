@@ -13,13 +13,12 @@ from langchain_core.prompts import BasePromptTemplate
 
 from ensprompt_chains.classification.evidence import Evidence, Without
 from ensprompt_chains.classification.prompting import (
-    CANDIDATES,
     as_variables,
     fixed_shots,
     variable,
 )
 from ensprompt_chains.classification.rows import Key, Matrix, Row, labels_of, stratified
-from ensprompt_chains.classification.settings import ClassifierSettings, FittedModel
+from ensprompt_chains.classification.settings import CANDIDATES, ClassifierSettings, FittedModel
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.backend import Backend
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
@@ -126,7 +125,7 @@ class Scorer:
         ]
         answers = self.backend.score(
             prompts,
-            list(map(_continuations, prompts, shortlists)),
+            list(map(continuations, prompts, shortlists)),
             depths=_DEPTHS if hidden_states else (),
         )
         return [
@@ -188,7 +187,7 @@ class Scorer:
             return self._render(self._template, row) != whole
 
 
-def _continuations(prompt: PromptValue, labels: Sequence[str]) -> list[str]:
+def continuations(prompt: PromptValue, labels: Sequence[str]) -> list[str]:
     """The labels as they would follow the prompt. One that begins another needs its line's end."""
     is_mid_line = isinstance(prompt, StringPromptValue) and prompt.text[-1:].strip()
     return [

@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, PositiveInt
 
+#: A prompt that has this variable is given the labels to choose from, joined by commas.
+CANDIDATES = "candidate_labels"
+
 
 class Weights(BaseModel, frozen=True, extra="forbid"):
     """A label's logit is its bias plus the weighted sum of its scores in each signal."""

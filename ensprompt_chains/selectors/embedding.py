@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.pooled import PoolSelector
 
 DEFAULT_EMBEDDINGS = "huggingface:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_ENGLISH_EMBEDDINGS = "huggingface:sentence-transformers/all-MiniLM-L6-v2"
+# Common in English alone. They make up a fifth or more of its words.
+_ENGLISH_WORDS = frozenset("the and to of my it that you for this what with how not can".split())  # noqa: SIM905
 
 # Shared, since a lock in the selector would keep it from being pickled or copied.
 _adding = threading.Lock()
@@ -64,6 +68,13 @@ class EmbeddingExampleSelector(PoolSelector):
         # BLAS rounds equal rows differently by their position, which would unsettle ties.
         scores = (np.einsum("ij,j->i", self._vectors.array, vector) for vector in vectors)
         return [top_k(one, depth).tolist() for one in scores]
+
+
+def default_embeddings(texts: Iterable[str]) -> str:
+    """A smaller and more accurate model for English, and else the multilingual default."""
+    words = " ".join(islice(texts, 500)).casefold().split()
+    is_english = sum(word in _ENGLISH_WORDS for word in words) >= 0.08 * len(words)
+    return _ENGLISH_EMBEDDINGS if is_english else DEFAULT_EMBEDDINGS
 
 
 @cache

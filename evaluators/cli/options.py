@@ -56,7 +56,7 @@ class TaskArguments:
         None
     )
     metric: Annotated[
-        str | None, _task(help="accuracy, chrf, bleu, comet or comet:CHECKPOINT.")
+        str | None, _task(help="accuracy, macro_f1, brier, log_loss, chrf, bleu or comet[:CHECKPOINT].")
     ] = None
     limit: Annotated[int | None, _task(min=1, help="Test on at most this many items.")] = None
     seed: Annotated[int, _task(help="Decides the split, random examples and nouns.")] = 0
@@ -71,7 +71,7 @@ class TaskArguments:
     language: Annotated[str | None, _task(help="The inputs' ISO code, for syntax selectors.")] = (
         None
     )
-    embeddings: Annotated[str | None, _task(help="The model of the embedding selector.")] = None
+    embeddings: Annotated[str | None, _task(help="For the classifier and the embedding selector, or none.")] = None
 
     def options(self) -> dict[str, Any]:
         examples = self.examples

@@ -22,7 +22,10 @@ from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome, replay
 from evaluators.execution.leaks import check_prompt, checking_prompts
-from evaluators.store.keys import call_key, to_json
+from evaluators.store.keys import ModelKey, ModelKeys, call_key, to_json
+from evaluators.store.recipes import RecipeFiles
+from evaluators.metrics.named import load_metric
+from evaluators.execution.label_scores import LabelScorer, LabelSpelling
 from evaluators.store.rows import Reply
 from evaluators.tasks.task import Task, Variant
 
@@ -58,6 +61,8 @@ class Cell:
     variant: Variant | None = None
     #: Where in `recipes/` the variant is saved, if it is.
     recipe_name: str | None = None
+    #: Whether it is no variant, but shows what the task scores without a model.
+    is_reference: bool = False
     #: The store's ids, once a runner has added the cell.
     id: int = field(default=0, init=False)
     model_id: bytes = field(default=b"", init=False)
@@ -70,6 +75,28 @@ class Cell:
         self.before = Caller(_joined(before)) if before else None
         self.after = Caller(_joined(after)) if after else None
         self.model_name = self.model_name or self.backend.name
+        self.batch_size = self.backend.batch_size
+        if self.backend.is_local:
+            self.concurrency = 1
+        self._spelling = None
+        if self.before and not self.after and load_metric(self.task.metric).needs_probabilities:
+            self._spelling = LabelSpelling(self.task)
+            self.model = Caller(LabelScorer(self.backend))
+
+    def key(self, keys: ModelKeys) -> ModelKey:
+        return keys.of(self.backend.runnable, self.parser.stop)
+
+    def save_recipe(self, files: RecipeFiles) -> str | None:
+        """The recipe's path within the run folder."""
+        return files.save(self.variant, self.recipe_name) if self.variant and self.recipe_name else None
+
+    @property
+    def calls_to_prepare(self) -> int:
+        """The calls that `prepare` still has to make."""
+        return 0
+
+    def prepare(self) -> None:
+        """Do what must come before the first item is asked."""
 
     @property
     def has_own_steps(self) -> bool:
@@ -141,6 +168,9 @@ class Cell:
             kind, text = "chat", json.dumps(fields, ensure_ascii=False, default=str)
         else:  # Text may not tell two such inputs apart, so each item has a call of its own.
             kind, text = f"item {self.id} {position}", to_json(value)
+        if self._spelling:
+            spelled = self._spelling.of(self.task.items[position], value)
+            kind, value = f"scores of {to_json(spelled)} after {kind}", (value, spelled)
         return Request(position, call_key(self.model_id, kind, text), value, text, *parts)
 
 

@@ -1,7 +1,7 @@
 """What a metric is, and the two that need no library: accuracy, and a user's function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +28,10 @@ class Prediction:
     given_target: Any = None
     #: Whether the chain raised an error, as opposed to replying without an answer.
     failed: bool = False
+    #: All the answers that a label task allows.
+    labels: Sequence[str] = ()
+    #: Each label's probability, where the chain gives them.
+    probabilities: Mapping[str, float] | None = None
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -40,6 +44,10 @@ class Metric(ABC):
     name: str
     #: Whether scores run from 0 to 1 and are shown as percentages.
     is_share: bool = False
+    #: Whether a lower score is better.
+    is_loss: bool = False
+    #: Whether the model is to score every label, and not to write an answer.
+    needs_probabilities: bool = False
     #: Whether an output that is not text is its answer as it stands.
     takes_objects: bool = False
     #: False for a metric of which only stored scores are left.

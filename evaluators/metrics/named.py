@@ -6,11 +6,15 @@ from contextlib import ExitStack, closing
 from ensprompt_chains.errors import InputError, look_up
 from evaluators.metrics.base import Accuracy, Array, FunctionMetric, Metric, MetricLike, Prediction
 from evaluators.metrics.comet import Comet
+from evaluators.metrics.labels import Brier, LogLoss, MacroF1
 from evaluators.metrics.surface import BLEU, ChrF
 
 # (what follows a colon in the name, the target language) -> the metric
 METRICS: dict[str, Callable[[str, str | None], Metric]] = {
     "accuracy": lambda *_: Accuracy(),
+    "macro_f1": lambda *_: MacroF1(),
+    "brier": lambda *_: Brier(),
+    "log_loss": lambda *_: LogLoss(),
     "chrf": lambda *_: ChrF(),
     "bleu": lambda _, language: BLEU(language),
     "comet": lambda checkpoint, _: Comet(checkpoint) if checkpoint else Comet(),

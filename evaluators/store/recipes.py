@@ -21,7 +21,7 @@ class RecipeFiles:
     """Digests and writes each set of examples once, however many variants share it."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+        self.folder = folder
         self._digests: dict[int, tuple[Examples, str]] = {}
         self._pools: dict[tuple[Path, str], str] = {}
 
@@ -32,9 +32,9 @@ class RecipeFiles:
 
     def save(self, variant: Variant, name: str) -> str | None:
         """Write recipes/NAME.json with its examples, and return its path within the run folder."""
-        if self._folder is None:
+        if self.folder is None:
             return None
-        path, recipe = self._folder / "recipes" / f"{name}.json", variant.recipe
+        path, recipe = self.folder / "recipes" / f"{name}.json", variant.recipe
         if variant.examples:
             place = path.parent, self.digest(variant.examples)[:12]
             if place not in self._pools:
@@ -43,7 +43,7 @@ class RecipeFiles:
         if _holds_another(path, recipe):  # An earlier report may name it.
             path = path.with_stem(f"{path.stem}-{digest(recipe).hex()[:8]}")
         recipe.save(path)
-        return path.relative_to(self._folder).as_posix()
+        return path.relative_to(self.folder).as_posix()
 
 
 def _holds_another(path: Path, recipe: Recipe) -> bool:

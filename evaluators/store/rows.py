@@ -79,6 +79,7 @@ class CellRow(BaseModel, frozen=True):
     recipe: dict[str, Any] | None = None
     recipe_file: str | None = None
     needs_prompt: bool = False
+    is_reference: bool = False
     #: Whether the user's own steps follow the model, so that its reply is not yet the output.
     has_steps_after: bool = False
     #: A digest of the variant's examples or, where code makes the prompts, unique to the run.

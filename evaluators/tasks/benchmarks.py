@@ -233,6 +233,7 @@ def benchmark_task(options: TaskOptions) -> Task:
             kind=benchmark.kind,
             labels=benchmark.labels,
         ),
+        answer_key="answer",
         selectors=("fixed",),
         sources={"fixed": FixedExamples([example(source[i]) for i in benchmark.shown])},
         notes=notes,

@@ -17,6 +17,7 @@ from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.holdout import comparable
+from evaluators.metrics.base import Metric
 from evaluators.tasks.answer_kinds import infer_kind, rating_values
 from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout, named_columns
 from evaluators.tasks.options import TaskOptions
@@ -31,6 +32,9 @@ _GIVEN = "\0target"
 # With a limit on the items, a data set with millions of rows is not read whole. These sizes do
 # not follow the limit, so that a larger one still extends a smaller one.
 _POOL_SAMPLE, _TEST_SAMPLE = 100_000, 20_000
+
+
+_READ_ANSWERS = ("accuracy", "macro_f1", "brier", "log_loss")
 
 
 def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
@@ -99,6 +103,8 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
             max_tokens=longest // 2 if longest // 2 > DEFAULT_MAX_TOKENS else None,
         ),
         answer_field=columns.target,
+        answer_key=columns.answer,
+        instruction=options.instruction,
         selectors=() if own else ("random", "bm25"),
         sources={"own": OwnExamples(own_examples, options.prompt)} if own else {},
         notes=notes,
@@ -132,7 +138,7 @@ def _settle_answers(
     # An answer that recurs only with its own question is no sign of a label.
     distinct = {repr([row[key] for key in columns.inputs]): row[answer] for row in rows}
     # A metric for translations judges the whole reply.
-    is_read = options.metric in (None, "accuracy") or callable(options.metric)
+    is_read = not isinstance(options.metric, str | Metric) or options.metric in _READ_ANSWERS
     shown = [str(one[answer]) for one in own_examples if answer in one]
     kind = options.kind or (_inferred([*distinct.values()], options) if is_read else None)
     if kind == "number":

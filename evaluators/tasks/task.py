@@ -13,6 +13,7 @@ from ensprompt_chains import (
     Pool,
     Recipe,
     Selection,
+    extract_answer,
 )
 from ensprompt_chains.chains.recipe import Prompt
 from ensprompt_chains.errors import look_up
@@ -131,7 +132,11 @@ class Item(NamedTuple):
 
     def question(self, keys: Sequence[str]) -> tuple[str, ...]:
         """What an item shares with its repeats: these inputs, or else all."""
-        return tuple(comparable(self.inputs.get(key)) for key in keys or self.inputs)
+        return question_of(self.inputs, keys)
+
+
+def question_of(row: Mapping[str, Any], keys: Sequence[str]) -> tuple[str, ...]:
+    return tuple(comparable(row.get(key)) for key in keys or row)
 
 
 def sampled(items: list[Item], limit: int | None, seed: int) -> list[Item]:
@@ -153,6 +158,10 @@ class Task:
     metric: MetricLike = "accuracy"
     #: The name of the answer's column.
     answer_field: str | None = None
+    #: The examples' field that holds the answer.
+    answer_key: str | None = None
+    #: The user's own instruction.
+    instruction: str | None = None
     target_language: str | None = None
     #: The selectors to compare unless the user names others.
     selectors: tuple[str, ...] = ("random", "bm25")
@@ -178,6 +187,24 @@ class Task:
     @property
     def labels(self) -> tuple[str, ...] | None:
         return self.recipe.labels
+
+    @property
+    def has_labels(self) -> bool:
+        return self.kind in ("label", "yes_no")
+
+    @property
+    def has_built_in_metrics(self) -> bool:
+        return isinstance(self.metric, str)
+
+    @property
+    def labelled_examples(self) -> Examples:
+        """The pool, or else those of the user's own prompt."""
+        return self.pool or [row for source in self.sources.values() for row in source.given]
+
+    def canonical(self, answer: object) -> str:
+        """An example's answer as an item's target would have it."""
+        text = str(answer)
+        return (self.kind and extract_answer(text, self.kind, self.labels)) or text
 
     def with_items(self, items: list[Item]) -> Self:
         """The same task on other items. It shares the selectors that this one builds."""

@@ -1,0 +1,219 @@
+"""Cells whose chain is fitted to the task's examples: the classifier, and the reference rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from langchain_core.runnables import RunnableLambda
+
+from ensprompt_chains import (
+    ClassificationChain,
+    Decision,
+    EnspromptError,
+    InputError,
+    ModelError,
+    ModelUnavailableError,
+    Recipe,
+    load_chain,
+)
+from ensprompt_chains.classification.prompting import default_layout
+from ensprompt_chains.classification.settings import ClassifierSettings
+from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.registry import backend_for
+from ensprompt_chains.selectors.embedding import default_embeddings, load_embeddings
+from evaluators.execution.calls import Caller, Outcome
+from evaluators.execution.cells import TURN, Cell, Request
+from evaluators.store.keys import ModelKey, ModelKeys, call_key, digest, digest_of_rows, to_json
+from evaluators.store.recipes import RecipeFiles, recipe_name
+from evaluators.store.rows import Reply
+from evaluators.tasks.task import Task, Variant, question_of
+
+CLASSIFIER, EXAMPLES_ALONE, MAJORITY = "classifier", "examples alone", "majority label"
+NO_MODEL = "no model"
+
+_FOLDS = 5
+# Examples that are test items too are left out, unless they are more than this share of all.
+_MAX_DROPPED = 0.1
+
+
+@dataclass(eq=False)
+class ClassifierCell(Cell):
+    """`chain` is the model, around which a classifier is fitted when it is first needed.
+
+    It is never fitted on an item that it is asked. Where the items are most of the examples,
+    each is asked of a classifier that was fitted without its fold.
+    """
+
+    _fitted: list[Caller] = field(default_factory=list, init=False)
+    _path: Path | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        model, self.chain = self.chain, RunnableLambda(str)
+        super().__post_init__()
+        self._model = None if self.is_reference else model
+        self.backend = backend_for(model)
+        self.batch_size, self.concurrency = TURN, 1
+
+    def key(self, keys: ModelKeys) -> ModelKey:
+        model = keys.of(self._model).settings if self._model else {"provider": NO_MODEL}
+        fitting = digest(self._recipe, [digest_of_rows(rows) for rows in self._training_sets])
+        return ModelKey(self.backend.runnable, model | {"classifier": fitting.hex()})
+
+    def save_recipe(self, files: RecipeFiles) -> str | None:
+        """It is written once it is fitted, under a name that no other fit has."""
+        name = f"recipes/{self.recipe_name}-{self.model_id.hex()[:8]}.json"
+        self._path = files.folder and files.folder / name
+        return self._path and name
+
+    @property
+    def calls_to_prepare(self) -> int:
+        if self._fitted or self._model is None:
+            return 0
+        return sum(
+            ClassificationChain.calls_to_fit(self._recipe, rows, self._model)
+            for rows, path in self._fits
+            if not (path and path.exists())
+        )
+
+    def prepare(self) -> None:
+        if self._fitted:
+            return
+        chains: list[Model] = []
+        for rows, path in self._fits:
+            if path and path.exists():
+                chains.append(load_chain(path, self._model))
+            else:
+                chains.append(fitted := ClassificationChain.fit(self._recipe, rows, self._model))
+                if path:
+                    fitted.save(path)
+        self._fitted = list(map(Caller, chains))
+
+    def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
+        inputs = {i: self.task.items[i].inputs for i in positions}
+        return [
+            Request(i, call_key(self.model_id, "inputs", to_json(one)), one, to_json(one))
+            for i, one in inputs.items()
+        ]
+
+    def ask(self, requests: Sequence[Request]) -> list[Outcome]:
+        self.prepare()
+        outcomes: dict[int, Outcome] = {}
+        for fold in range(len(self._training_sets)):
+            own = [one for one in requests if self._fold_of(one.value) == fold]
+            asked = self._fitted[fold].ask([one.value for one in own]) if own else []
+            outcomes |= zip((one.position for one in own), asked, strict=True)
+        return [outcomes[one.position] for one in requests]
+
+    @property
+    def _recipe(self) -> Recipe:
+        assert self.variant is not None
+        return self.variant.recipe
+
+    @property
+    def _fits(self) -> list[tuple[Sequence[Any], Path | None]]:
+        """The examples of each fit, and its file. The one to ship comes last."""
+        if len(self._training_sets) == 1:
+            return [(self._training_sets[0], self._path)]
+        assert self.variant is not None
+        shipped = [(list(self.variant.examples), self._path)] if self._path else []
+        return [*((rows, None) for rows in self._training_sets), *shipped]
+
+    @cached_property
+    def _folds(self) -> dict[tuple[str, ...], int]:
+        """Each test question's fold. Dealt by label, so that every fold has them all."""
+        ordered = sorted(self.task.items, key=lambda item: item.target)
+        questions = dict.fromkeys(item.question(self.task.input_keys) for item in ordered)
+        return {question: place % _FOLDS for place, question in enumerate(questions)}
+
+    @cached_property
+    def _training_sets(self) -> list[list[Any]]:
+        assert self.variant is not None
+        rows = list(self.variant.examples)
+        folds = [self._folds.get(question_of(row, self.task.input_keys)) for row in rows]
+        if len(rows) - folds.count(None) <= _MAX_DROPPED * len(rows):
+            return [[row for row, fold in zip(rows, folds, strict=True) if fold is None]]
+        return [
+            [row for row, fold in zip(rows, folds, strict=True) if fold != left_out]
+            for left_out in range(_FOLDS)
+        ]
+
+    def _fold_of(self, inputs: dict[str, Any]) -> int:
+        return self._folds[question_of(inputs, self.task.input_keys)] % len(self._training_sets)
+
+
+def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> Variant:
+    if not task.has_labels or task.answer_key is None or task.recipe.cot:
+        raise InputError(
+            f"The classifier needs a closed set of labels and no CoT, which {task.name} does not "
+            "have. Leave it out, or pass --kind label."
+        )
+    settings = ClassifierSettings(
+        input_keys=task.input_keys, target=task.answer_key, embeddings=_embeddings(task), seed=seed
+    )
+    layout = default_layout(task.input_keys, task.answer_key, task.instruction)
+    recipe = Recipe(format="vanilla", selection=None, layout=layout, classifier=settings, seed=seed)
+    return Variant(name, recipe, task.labelled_examples, CLASSIFIER)
+
+
+def classifier_cell(task: Task, variant: Variant, model: Model, model_name: str) -> Cell:
+    path = recipe_name(task.name, None, variant.name.replace(" ", "-"))
+    return ClassifierCell(
+        task, variant.name, model, model_name, 1, variant, path, is_reference=model_name == NO_MODEL
+    )
+
+
+def reference_cells(task: Task) -> list[Cell]:
+    """What a label task scores with no model. A user's own metric may need more than a label."""
+    if not task.has_labels or not task.has_built_in_metrics:
+        return []
+    key = task.answer_key or ""
+    known = [task.canonical(row[key]) for row in task.labelled_examples if key in row]
+    counts = Counter(known or [item.target for item in task.items])
+    shares = {label: count / counts.total() for label, count in counts.most_common()}
+    majority = Decision(*next(iter(shares.items())), shares, used_model=False)
+    cells: list[Cell] = [_ConstantCell(task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL)]
+    if len(set(known)) > 1 and len(known) > len(set(known)) and not task.recipe.cot:
+        variant = classifier_variant(task, name=EXAMPLES_ALONE)
+        cells.append(classifier_cell(task, variant, RunnableLambda(str), NO_MODEL))
+    return cells
+
+
+class _ConstantCell(Cell):
+    """One call serves every item."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.is_reference = True
+
+    def key(self, keys: ModelKeys) -> ModelKey:
+        return ModelKey(self.chain, {"provider": NO_MODEL, "constant": to_json(self.chain.invoke(0))})
+
+    def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
+        return [Request(i, call_key(self.model_id, "constant", ""), 0, "") for i in positions]
+
+    @property
+    def has_own_steps(self) -> bool:
+        return False
+
+
+def _embeddings(task: Task) -> str | None:
+    """The model that the user named, or else the default if it is installed and loads."""
+    named = task.selection.embeddings
+    if named is not None and named != "none":
+        load_embeddings(named)
+        return named
+    if named is None and find_spec("sentence_transformers") and find_spec("langchain_huggingface"):
+        texts = (" ".join(question_of(row, task.input_keys)) for row in task.labelled_examples)
+        with suppress(EnspromptError):
+            load_embeddings(default := default_embeddings(texts))
+            return default
+    note = "The examples are compared by their words alone. Embeddings would help: "
+    note += 'pip install "ensprompt-chains[embedding]", or name a model with --embeddings.'
+    if named is None and note not in task.notes:
+        task.notes.append(note)
+    return None

@@ -1,0 +1,72 @@
+"""Metrics for a closed set of answers: macro-F1, and two proper scores of probabilities."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ensprompt_chains import InputError
+from evaluators.metrics.base import Array, Metric, Prediction
+
+# No one answer can cost more than this, or a single confident slip would decide the mean.
+_MIN_PROBABILITY = 1e-6
+
+
+class MacroF1(Metric):
+    """The mean F1 of the labels that are a target or an answer, as in scikit-learn."""
+
+    name = "macro_f1"
+    is_share = True
+
+    def statistics(self, predictions: Sequence[Prediction]) -> Array:
+        """For each label: whether it was rightly named, then how often it is target or answer."""
+        if predictions and not predictions[0].labels:
+            raise InputError("macro_f1 needs a closed set of labels. Pass --kind label.")
+        columns = {label: i for one in predictions[:1] for i, label in enumerate(one.labels)}
+        rows = np.zeros((len(predictions), 2, len(columns)))
+        for row, one in zip(rows, predictions, strict=True):
+            row[0, columns[one.references[0]]] = one.answer == one.target
+            for label in {one.references[0], one.answer} & columns.keys():
+                row[1, columns[str(label)]] = 1 + (one.answer == one.target)
+        return rows.reshape(len(rows), -1)
+
+    def aggregate(self, totals: Array, count: int) -> Array:
+        right, seen = np.split(totals, 2, axis=-1)
+        is_seen = seen > 1e-9
+        f1 = np.divide(2 * right, seen, out=np.zeros_like(right), where=is_seen)
+        return np.asarray(f1.sum(-1) / is_seen.sum(-1).clip(min=1))
+
+
+class Brier(Metric):
+    """The squared distance of the probabilities from the truth, from 0 to 2. A failure is 2."""
+
+    name = "brier"
+    needs_probabilities, is_loss = True, True
+    worst = 2.0
+
+    def statistics(self, predictions: Sequence[Prediction]) -> Array:
+        return np.array(list(map(self._loss, predictions))).reshape(-1, 1)
+
+    def of(self, probabilities: Mapping[str, float], right: float) -> float:
+        return sum(one**2 for one in probabilities.values()) - 2 * right + 1
+
+    def _loss(self, prediction: Prediction) -> float:
+        if prediction.probabilities is not None:
+            right = prediction.probabilities.get(prediction.references[0], 0)
+            return self.of(prediction.probabilities, right)
+        if prediction.failed:
+            return self.worst
+        raise InputError(
+            f"{self.name} needs probabilities, and these replies are text. Run `compare` with "
+            "this metric, or evaluate a classification_chain."
+        )
+
+
+class LogLoss(Brier):
+    """Minus the natural logarithm of the right answer's probability."""
+
+    name = "log_loss"
+    worst = -math.log(_MIN_PROBABILITY)
+
+    def of(self, probabilities: Mapping[str, float], right: float) -> float:
+        return -math.log(max(right, _MIN_PROBABILITY))

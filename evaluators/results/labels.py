@@ -1,0 +1,112 @@
+"""One variant's answers on a label task, by label and by confidence."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+_BINS = 10
+
+
+class LabelScore(NamedTuple):
+    label: str
+    #: How many items have this target.
+    items: int
+    #: None for a label that was never the answer.
+    precision: float | None
+    recall: float | None
+    f1: float
+
+
+class CalibrationBin(NamedTuple):
+    confidence: float
+    accuracy: float
+    items: int
+
+
+@dataclass(frozen=True)
+class LabelOutcomes:
+    """Each item's position, target and answer, and the probabilities where there are any."""
+
+    positions: Sequence[int]
+    targets: Sequence[str]
+    answers: Sequence[str | None]
+    probabilities: Sequence[Mapping[str, float] | None]
+
+    @property
+    def by_label(self) -> list[LabelScore]:
+        """The weakest first."""
+        wanted, given = Counter(self.targets), Counter(filter(None, self.answers))
+        right = Counter(a for a, b in zip(self.targets, self.answers, strict=True) if a == b)
+        scores = [
+            LabelScore(
+                label,
+                wanted[label],
+                right[label] / given[label] if given[label] else None,
+                right[label] / wanted[label] if wanted[label] else None,
+                2 * right[label] / (wanted[label] + given[label]),
+            )
+            for label in sorted(wanted | given)
+        ]
+        return sorted(scores, key=lambda one: one.f1)
+
+    @property
+    def confusions(self) -> list[tuple[tuple[str, str | None], int]]:
+        """Each target and wrong answer with its count, the commonest first."""
+        pairs = zip(self.targets, self.answers, strict=True)
+        return Counter(pair for pair in pairs if pair[0] != pair[1]).most_common()
+
+    @property
+    def errors(self) -> dict[str, list[tuple[int, str | None]]]:
+        """The position and answer of each wrong item, by its target."""
+        found: dict[str, list[tuple[int, str | None]]] = {}
+        for position, target, answer in zip(self.positions, self.targets, self.answers, strict=True):
+            if answer != target:
+                found.setdefault(target, []).append((position, answer))
+        return dict(sorted(found.items(), key=lambda one: -len(one[1])))
+
+    @property
+    def has_probabilities(self) -> bool:
+        return any(self.probabilities)
+
+    @property
+    def calibration(self) -> list[CalibrationBin]:
+        """The likeliest label's accuracy, in bins of confidence of equal width."""
+        confidence, right = self._by_confidence()
+        bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+        return [
+            CalibrationBin(float(confidence[own].mean()), float(right[own].mean()), int(own.sum()))
+            for own in (bins == one for one in np.unique(bins))
+        ]
+
+    @property
+    def accuracy_by_coverage(self) -> list[tuple[float, float]]:
+        """For each threshold of confidence, the share of items answered and their accuracy."""
+        confidence, right = self._by_confidence()
+        counts = np.flatnonzero(np.append(np.diff(confidence) != 0, True)) + 1
+        return list(zip(counts / len(right), right.cumsum()[counts - 1] / counts, strict=True))
+
+    @property
+    def scores(self) -> dict[str, float]:
+        scores = {
+            "accuracy": fmean(a == b for a, b in zip(self.targets, self.answers, strict=True)),
+            "macro_f1": fmean(one.f1 for one in self.by_label),
+        }
+        if self.has_probabilities:
+            bins = self.calibration
+            gaps = [abs(one.confidence - one.accuracy) for one in bins]
+            scores["calibration_error"] = fmean(gaps, [one.items for one in bins])
+        return scores
+
+    def _by_confidence(self) -> tuple[np.ndarray, np.ndarray]:
+        """The surest first."""
+        rows = [
+            (max(one.values()), max(one, key=one.__getitem__) == target)
+            for one, target in zip(self.probabilities, self.targets, strict=True)
+            if one
+        ]
+        confidence, right = np.array(sorted(rows, key=lambda row: -row[0])).T
+        return confidence, right

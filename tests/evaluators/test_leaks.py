@@ -3,12 +3,14 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from fake_models import ScriptedChat, ScriptedLLM
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.prompts import (
     ChatPromptTemplate,
     FewShotChatMessagePromptTemplate,
@@ -98,6 +100,21 @@ def test_an_item_that_cannot_be_held_out_gets_no_score(app):
         lambda row: f"Q: {row['text']} A: {row['colour']}",
         lambda row: f"<q>{row['text']}</q><a>{row['colour']}</a>",
         lambda row: f"Colour: {row['colour']}\nThing: {row['text']}\n",
+        "Thing: {text}\n\nColour: {colour}\n".format_map,
+        "### Input:\n{text}\n\n### Response:\n{colour}\n".format_map,
+        "Thing: {text}\r\nColour: {colour}\r".format_map,
+        "Thing: {text}\nColour: {colour}, as anyone can see\n".format_map,
+        "Thing: {text}\nColour: {colour}. That is all.\n".format_map,
+        "Thing: {text}\nColour: Let me look.\n\nIt is {colour}.\n".format_map,
+        "| {text} | {colour} |".format_map,
+        "{text},{colour}".format_map,
+        "{text} - {colour}".format_map,
+        "{text} ({colour})".format_map,
+        "{text} // {colour}".format_map,
+        "`{text}` is {colour}.".format_map,
+        "Q: {text}; A: {colour}".format_map,
+        "问\uff1a{text}\n答\uff1a{colour}。".format_map,
+        lambda row: json.dumps(row | {"id": 1}, indent=2),
         json.dumps,
         repr,
         None,
@@ -129,12 +146,60 @@ def test_a_retrievers_examples_are_seen_however_they_are_shown(show):
         "Thing: so {text}\nColour: green\n\nThing: {text}\nColour:",
         "Thing: {text}?\nColour: red\n\nThing: {text}\nColour:",
         "Question: {text}\nContext: The sky is blue.\nQuestion: {text}\nAnswer the question.",
+        "Thing: {text}\nAgain: {text}\nOptions:\n- red\n- green\n- blue\nColour:",
+        "Thing: {text}\nOptions:\n1. red\n2. green\n3. blue\nAgain: {text}\nColour:",
+        "Default: red\nThing: {text}\nAgain: {text}\nColour:",
+        "Thing: {text}\n\nThing: fig\nColour: red\n\nThing: {text}\nColour:",
+        "Thing: {text}\nThing: fig\nColour: red\nThing: {text}\nColour:",
+        "Thing: fig\nColour: red\nThing: {text}\nAgain: {text}\nColour:",
+        "Thing: non-{text}\nColour: red\n\nThing: {text}\nColour:",
+        "Say red, green or blue.\nThing: {text}\nColour:\n" * 2,
     ],
 )
 def test_a_prompt_that_repeats_or_resembles_the_item_is_no_leak(template):
     model = ScriptedLLM(respond=lambda prompt: "red")
 
     assert evaluate(PromptTemplate.from_template(template) | model, ROWS).score == 1 / 3
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda row: AIMessage(f"Let me look.\n\nIt is {row['colour']}."),
+        lambda row: AIMessage(
+            "", tool_calls=[{"name": "f", "args": {"c": row["colour"]}, "id": ""}]
+        ),
+    ],
+)
+@pytest.mark.parametrize("ask", ["{text}".format_map, "Classify {text} please".format_map])
+def test_examples_in_chat_turns_are_seen(ask, answer):
+    turns = [turn for row in ROWS for turn in (HumanMessage(ask(row)), answer(row))]
+
+    with pytest.raises(InputError, match=LEAK):
+        evaluate(chain(lambda row: CHAT_COPIER.invoke([*turns, ask(row)])), ROWS)
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_a_model_may_be_shown_its_own_draft(leaks):
+    model = ScriptedLLM(respond=lambda prompt: "It is red.")
+
+    @chain
+    def refine(row):
+        draft = model.invoke(f"Thing: {row['text']}\nColour:").removeprefix("It is ")
+        asked = stock().format(**row) if leaks else f"Check it.\nThing: {row['text']}\nColour:"
+        return model.invoke(f"Thing: {row['text']}\nColour: {draft}\n\n{asked}")
+
+    with pytest.raises(InputError, match=LEAK) if leaks else nullcontext():
+        assert evaluate(refine, ROWS).score == 1 / 3
+
+
+@pytest.mark.parametrize("name", ["Author", "Observation", "Answer"])
+def test_retrieved_context_may_state_a_free_answer(name):
+    prompt = PromptTemplate.from_template(f"Q: {{q}}\n{name}: Jane Austen\nQ: {{q}}\nReply:")
+    app = prompt | ScriptedLLM(respond=lambda prompt: "Jane Austen")
+
+    with pytest.raises(InputError, match=LEAK) if name == "Answer" else nullcontext():
+        assert evaluate(app, [{"q": "Who wrote Emma?", "target": "Jane Austen"}]).score == 1
 
 
 @settings(max_examples=10)

@@ -114,9 +114,9 @@ class Cell:
             position, sees_prompts=not isinstance(self.before.runnable, BasePromptTemplate)
         ):
             (value,) = self.before.batch([inputs], [trace])
-        if isinstance(value, Exception):
-            return self.before.failure(value)
-        return self._request(position, value, *trace.seen)
+            if isinstance(value, Exception):
+                return self.before.failure(value)
+            return self._request(position, value, *trace.seen)
 
     @contextmanager
     def _guarded(self, position: int, *, sees_prompts: bool = True) -> Iterator[None]:

@@ -24,7 +24,9 @@ def check_prompt(task: Task, item: Item, prompt: object, examples: Iterable[Any]
 
     `examples` are those that the prompt is known to show, and that merely resemble the item.
     """
-    if leak := _Watch(task, item).leak_in(prompt_text(prompt), examples):
+    # An open watch knows the drafts that earlier steps of the chain wrote.
+    watch = next((one for one in _observer.watches.copy() if one.item is item), None)
+    if leak := (watch or _Watch(task, item)).leak_in(prompt_text(prompt), examples):
         raise leak
 
 

@@ -193,6 +193,14 @@ def test_a_model_may_be_shown_its_own_draft(leaks):
         assert evaluate(refine, ROWS).score == 1 / 3
 
 
+def test_a_draft_from_an_earlier_step_is_no_leak():
+    model = ScriptedLLM(respond=lambda prompt: "red")
+    draft = PromptTemplate.from_template("Thing: {text}\nColour:") | model
+    check = PromptTemplate.from_template("Thing: {text}\nDraft: {draft}\n\nThing: {text}\nColour:")
+
+    assert evaluate(RunnablePassthrough.assign(draft=draft) | check | model, ROWS).score == 1 / 3
+
+
 @pytest.mark.parametrize("name", ["Author", "Observation", "Answer"])
 def test_retrieved_context_may_state_a_free_answer(name):
     prompt = PromptTemplate.from_template(f"Q: {{q}}\n{name}: Jane Austen\nQ: {{q}}\nReply:")

@@ -120,6 +120,19 @@ def test_a_history_in_the_data_reaches_the_model(model, optional, from_file, tmp
     assert sum(one[-2].content == "earlier" for one in model.seen) == 2 * (len(ROWS) - 1)
 
 
+def test_a_tuple_in_an_example_is_shipped_as_it_was_evaluated(model, tmp_path):
+    examples = [{"text": ("a", "b"), "pet": "cat"}, {"text": ["a", ("b",)], "pet": "dog"}]
+    turns = PLAIN_TURNS.model_copy(update={"examples": examples})
+    compare(ROWS, model, prompt=ChatPromptTemplate([turns, ("human", "{text}")]), out=tmp_path)
+    sent = list(map(said, model.seen))
+
+    for recipe in tmp_path.glob("recipes/**/*.json"):
+        load_chain(recipe, model).invoke({"text": ROWS[0]["text"]})
+    shipped = list(map(said, model.seen[len(sent) :]))
+    assert len(shipped) == 2
+    assert all(one in sent and "('a', 'b')" in str(one) for one in shipped)
+
+
 def test_no_heading_names_a_label_that_the_examples_lack(model, tmp_path):
     rows = [*ROWS * 2, {"text": "blub", "pet": "Goldfish"}]
     prompt = PROMPTS["system"]

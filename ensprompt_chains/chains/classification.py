@@ -13,7 +13,6 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import get_config_list, set_config_context
-from pydantic import ValidationError
 
 from ensprompt_chains.chains.recipe import Prompt, Recipe, read_pool, write_pool
 from ensprompt_chains.classification.classifier import Classifier
@@ -24,7 +23,7 @@ from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import raise_if_cancelled, run_in_thread
-from ensprompt_chains.errors import InputError, ModelUnavailableError, explain_invalid
+from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
 from ensprompt_chains.files import read_examples
 from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, create_model, split_at_model
@@ -75,7 +74,6 @@ def classification_chain(
     settings = _settings(
         input_keys=input_keys,
         target=target,
-        embeddings=embeddings if isinstance(embeddings, str) else None,
         shots="auto" if prompt is None else "prompt",
         accuracy=accuracy,
         skip_sure=skip_sure,
@@ -113,6 +111,8 @@ class ClassificationChain(Runnable[Input, Decision]):
     ) -> Self:
         """Fit the classifier of a recipe. `embeddings` replaces those that it names."""
         settings = _settings_of(recipe)
+        if isinstance(embeddings, str):
+            settings = settings.model_copy(update={"embeddings": embeddings})
         rows, scorer = _rows(recipe, examples), _scorer(recipe, model, prompt)
         return cls(recipe, Classifier.fit(rows, settings, _embeddings(recipe, embeddings), scorer))
 
@@ -276,10 +276,7 @@ class ClassificationChain(Runnable[Input, Decision]):
 
 
 def _settings(**options: Any) -> ClassifierSettings:
-    try:
-        return ClassifierSettings(**options)
-    except ValidationError as error:
-        raise explain_invalid("The classifier", error) from None
+    return validated("The classifier", ClassifierSettings, options)
 
 
 def _settings_of(recipe: Recipe) -> ClassifierSettings:

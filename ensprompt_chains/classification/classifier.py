@@ -148,10 +148,9 @@ class Classifier:
         is_own = own_row(row.example)
         if is_own is None:
             return []
-        rows = self.evidence.rows
         near = self.evidence.heads["words"].nearest(row, _MAX_NEAR_DUPLICATES)
-        found = {key for key in near if any(map(is_own, rows[key].examples))}
-        return sorted(found | ({row.key} & rows.keys()))
+        found = {one.key for one in near if any(map(is_own, one.examples))}
+        return sorted(found | ({row.key} & self.evidence.rows.keys()))
 
     def _decision(self, probabilities: Matrix, same: Row | None, used_model: bool) -> Decision:
         labels = self.evidence.labels

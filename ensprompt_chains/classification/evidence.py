@@ -114,9 +114,7 @@ class Evidence:
         return signals
 
     def nearest(self, row: Row, count: int, without: Collection[Key] = ()) -> list[Row]:
-        head = self.heads.get("embeddings", self.heads["words"])
-        keys = head.nearest(row, count + len(without))
-        return [self.rows[key] for key in keys if key not in without][:count]
+        return self.heads.get("embeddings", self.heads["words"]).nearest(row, count, without)
 
     def _label_scores(self, row: Row) -> Matrix:
         """Relative to the best label. One that was not shortlisted counts as the worst that was."""

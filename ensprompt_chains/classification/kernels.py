@@ -50,7 +50,7 @@ class WordKernel:
 
 
 def _count_ngrams(rows: Sequence[Row]) -> list[Any]:
-    texts = [row.text[:_MAX_CHARACTERS].encode(errors="replace").decode() for row in rows]
+    texts = [row.text[:_MAX_CHARACTERS] for row in rows]
     return [vectorizer.transform(texts) for vectorizer in _VECTORIZERS]
 
 

@@ -72,7 +72,8 @@ def input_row(inputs: Mapping[str, Any], input_keys: Sequence[str]) -> Row:
         )
     texts = [as_text(inputs[key]) for key in input_keys]
     check_text(sum(map(len, texts)), "The input")
-    return Row(tuple(map(comparable, texts)), "\n".join(texts), (dict(inputs),))
+    text = "\n".join(texts).encode(errors="replace").decode()  # Half a surrogate pair is no text.
+    return Row(tuple(map(comparable, texts)), text, (dict(inputs),))
 
 
 def example_rows(

@@ -20,6 +20,7 @@ from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import Calibration, ClassifierSettings, FittedModel
 from ensprompt_chains.classification.thresholds import HeldOut
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.paths import replacing
 
 _SOLUTION = "solution of "
 
@@ -114,11 +115,8 @@ def _write_arrays(classifier: Classifier, path: Path) -> None:
         "held out with model": fitted.with_model.held_out if fitted.with_model else [],
     }
     arrays |= {_SOLUTION + name: head.solution for name, head in evidence.heads.items()}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.partial")
-    with unfinished.open("wb") as file:
+    with replacing(path) as file:
         np.savez(file, **arrays)
-    unfinished.replace(path)
 
 
 def _read_arrays(

@@ -36,7 +36,7 @@ def test_it_loads_without_fitting(tickets, oracle, embeddings, path, monkeypatch
     moved = shutil.move(path.parent, path.parent.with_name("moved")) / path.name
     oracle.seen.clear()
     embeddings.seen.clear()
-    monkeypatch.setattr(ridge, "_inverse", None)
+    monkeypatch.setattr(ridge, "_inverse", None)  # Nothing is solved again.
 
     loaded = load_chain(moved, oracle, embeddings=embeddings)
 

@@ -121,8 +121,9 @@ class Evidence:
         scores = np.array([(row.label_scores or {}).get(label, np.nan) for label in self.labels])
         if not np.isfinite(scores).any():
             return np.zeros(len(scores))
-        relative = (scores - np.nanmax(scores)).clip(min=_MIN_LOG_PROBABILITY)
-        return np.where(np.isnan(relative), np.nanmin(relative), relative)
+        relative: Matrix = (scores - np.nanmax(scores)).clip(min=_MIN_LOG_PROBABILITY)
+        relative[np.isnan(relative)] = np.nanmin(relative)
+        return relative
 
 
 def _heads(

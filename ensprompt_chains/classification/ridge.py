@@ -1,8 +1,8 @@
 """Kernel ridge regression onto the labels, whose held-out predictions have a closed form.
 
 The exact solution takes cubic time, so a large pool is split into blocks whose predictions are
-averaged (Zhang, Duchi and Wainwright, arXiv 1305.5029). That blurs fine distinctions, so it is averaged
-in turn with a regression on the input's nearest examples. An edit solves one block again.
+averaged (Zhang, Duchi and Wainwright, arXiv 1305.5029). That blurs fine distinctions, so half of
+the score then comes from a regression on the input's nearest examples. An edit solves one block.
 """
 
 from collections.abc import Collection, Sequence

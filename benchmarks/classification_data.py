@@ -9,6 +9,8 @@ from ensprompt_chains import read_examples
 EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 MODELS = {size: f"huggingface:HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "1.7B")}
 TASKS = ("demo", "banking77", "trec", "sst2", "clinc150", "agnews", "rte", "nusax")
+# The last test rows, on which the classifier's constants were chosen. They are never reported.
+DEVELOPMENT_ROWS = {"banking77": 600, "trec": 200, "sst2": 400}
 
 
 class Task(NamedTuple):
@@ -33,7 +35,7 @@ def load_task(folder, name):
             list(read_examples(folder / name / f"{part}.csv")) for part in ("pool", "test")
         )
     *keys, target = pool[0]
-    return Task(name, keys, target, pool, test)
+    return Task(name, keys, target, pool, test[: len(test) - DEVELOPMENT_ROWS.get(name, 0)])
 
 
 def _demo_halves():

@@ -5,18 +5,20 @@ import tempfile
 from classification_data import EMBEDDINGS, MODELS
 from sentence_transformers import SentenceTransformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 
 from ensprompt_chains import load_model
 
 
 def regression(task, options):
-    """Logistic regression on embeddings. Unit vectors want far less than the default penalty."""
+    """Logistic regression on embeddings, with the penalty that does best in cross-validation."""
     encoder = SentenceTransformer(EMBEDDINGS)
 
     def encode(rows):
         return encoder.encode([task.text(row) for row in rows])
 
-    head = LogisticRegression(C=10, max_iter=2000).fit(encode(task.pool), task.answers(task.pool))
+    head = GridSearchCV(LogisticRegression(max_iter=2000), {"C": [1, 10, 100, 1000]})
+    head.fit(encode(task.pool), task.answers(task.pool))
     return lambda rows: head.predict(encode(rows)).tolist()
 
 

@@ -18,7 +18,8 @@ def print_tables(data, out):
         return np.array([answer[field] == right for answer, right in pairs])
 
     def column(task, entrant, field):
-        return np.array([answer[field] for answer in Answers(out, task.name, entrant).read()])
+        answers = Answers(out, task.name, entrant).read()[: len(task.test)]
+        return np.array([answer[field] for answer in answers])
 
     def beside_peers(task):
         ours = marks(task, "135M")

@@ -131,7 +131,7 @@ class Classifier:
         if old := self.evidence.rows.get(row.key):
             return replace(old, examples=row.examples, labels=row.labels)
         [row] = embedded([row], self.embeddings)
-        if self.scorer is None or "hidden states" not in self.evidence.heads:
+        if self.scorer is None or not self.evidence.has_hidden_states:
             return row
         signals = self.evidence.from_examples([row], [()])
         probabilities = combine(self.fitted.alone.weights, signals, self.evidence.labels)
@@ -140,7 +140,7 @@ class Classifier:
 
     def _ask(self, inputs: list[Row], probabilities: Matrix, without: list[list[Key]]) -> list[Row]:
         assert self.scorer is not None
-        wanted = "hidden states" in self.evidence.heads
+        wanted = self.evidence.has_hidden_states
         return self.scorer.ask(inputs, self.evidence, probabilities, without, hidden_states=wanted)
 
     def _held_out_rows(self, row: Row) -> list[Key]:

@@ -1,6 +1,6 @@
 """What the examples say of an input, as one table of scores for each signal."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,6 +12,10 @@ from ensprompt_chains.classification.ridge import RidgeHead
 from ensprompt_chains.classification.rows import Key, Matrix, Row, Vector, labels_of, shuffled
 from ensprompt_chains.errors import ModelError
 
+#: Where hidden states are taken, as shares of the model's layers.
+DEPTHS = (0.5, 0.6, 0.7, 0.8, 1.0)
+# Which depth tells the labels apart depends on the task, so each has a head and a weight.
+_LAYERS = {"middle layers": slice(0, 2), "late layers": slice(2, 4), "last layer": slice(4, 5)}
 _MAX_SAMPLE = 5000  # Rows from which a kernel takes its IDFs, means and variances.
 _MIN_LOG_PROBABILITY = -12.0
 
@@ -65,21 +69,23 @@ class Evidence:
         *,
         labels: Sequence[str] = (),
     ) -> Self:
-        heads = _heads(("words", "embeddings", "hidden states"), rows, solutions or {})
+        heads = _heads(("words", "embeddings", *_LAYERS), rows, solutions or {})
         return cls({row.key: row for row in rows}, labels or labels_of(rows), label_vectors, heads)
+
+    @property
+    def has_hidden_states(self) -> bool:
+        return self.heads.keys() >= _LAYERS.keys()
 
     def with_answers(self, asked: Sequence[Row]) -> Self:
         """A copy that holds what the model said of these rows."""
         rows = {**self.rows, **{row.key: row for row in asked}}
-        return replace(
-            self, rows=rows, heads={**self.heads, **_heads(["hidden states"], asked, {})}
-        )
+        return replace(self, rows=rows, heads={**self.heads, **_heads(_LAYERS, asked, {})})
 
     def without_answers(self) -> Self:
         rows = {
             k: replace(row, label_scores=None, hidden_state=None) for k, row in self.rows.items()
         }
-        heads = {name: head for name, head in self.heads.items() if name != "hidden states"}
+        heads = {name: head for name, head in self.heads.items() if name not in _LAYERS}
         return replace(self, rows=rows, heads=heads)
 
     def edited(self, key: Key, row: Row | None, embeddings: Embeddings | None) -> Self:
@@ -109,8 +115,9 @@ class Evidence:
     def from_model(self, inputs: Sequence[Row], without: Without) -> dict[str, Matrix]:
         """For inputs that the model was asked about."""
         signals = {"label scores": np.array([self._label_scores(row) for row in inputs])}
-        if head := self.heads.get("hidden states"):
-            signals["hidden states"] = head.scores(inputs, self.labels, without)
+        for name in _LAYERS:
+            if head := self.heads.get(name):
+                signals[name] = head.scores(inputs, self.labels, without)
         return signals
 
     def nearest(self, row: Row, count: int, without: Collection[Key] = ()) -> list[Row]:
@@ -127,7 +134,7 @@ class Evidence:
 
 
 def _heads(
-    names: Sequence[str], rows: Sequence[Row], solutions: Mapping[str, Matrix]
+    names: Iterable[str], rows: Sequence[Row], solutions: Mapping[str, Matrix]
 ) -> dict[str, RidgeHead]:
     heads = {}
     for name in names:
@@ -138,8 +145,9 @@ def _heads(
 
 
 def _has(row: Row, head: str) -> bool:
-    vectors = {"embeddings": row.embedding, "hidden states": row.hidden_state}
-    return vectors.get(head, row.text) is not None
+    if head in _LAYERS:
+        return row.hidden_state is not None
+    return head == "words" or row.embedding is not None
 
 
 def _kernel(head: str, sample: Sequence[Row]) -> tuple[Kernel, float]:
@@ -148,4 +156,4 @@ def _kernel(head: str, sample: Sequence[Row]) -> tuple[Kernel, float]:
         return WordKernel(sample), 0.4
     if head == "embeddings":
         return VectorKernel(sample, "embedding", gamma=1.5), 0.15
-    return VectorKernel(sample, "hidden_state", gamma=0.75), 0.2
+    return VectorKernel(sample, "hidden_state", _LAYERS[head], gamma=0.75), 0.2

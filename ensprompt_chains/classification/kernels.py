@@ -11,6 +11,7 @@ from ensprompt_chains.classification.rows import Matrix, Row, Vector
 from ensprompt_chains.errors import InputError
 
 _MAX_CHARACTERS = 20_000
+_WHOLE = slice(None)
 # Hashing needs no vocabulary, so the words of an example added later count too.
 _OPTIONS = {"n_features": 2**17, "alternate_sign": False, "norm": None, "dtype": np.float32}
 _VECTORIZERS = (
@@ -57,8 +58,10 @@ def _count_ngrams(rows: Sequence[Row]) -> list[Any]:
 class VectorKernel:
     """A Gaussian kernel on one vector of each row, standardized and scaled to unit length."""
 
-    def __init__(self, sample: Sequence[Row], field: str, *, gamma: float) -> None:
-        self._field, self._gamma = field, gamma
+    def __init__(
+        self, sample: Sequence[Row], field: str, part: slice = _WHOLE, *, gamma: float
+    ) -> None:
+        self._field, self._part, self._gamma = field, part, gamma
         vectors = self._vectors(sample)
         variance = vectors.var(axis=0)
         self._mean = vectors.mean(axis=0)
@@ -83,4 +86,4 @@ class VectorKernel:
         return np.exp(self._gamma * (first @ second.T - 1), dtype=np.float64)
 
     def _vectors(self, rows: Sequence[Row]) -> Vector:
-        return np.stack([getattr(row, self._field) for row in rows])
+        return np.stack([getattr(row, self._field)[self._part].ravel() for row in rows])

@@ -50,7 +50,7 @@ class _Block:
         return scores
 
 
-@lru_cache(maxsize=3)  # One for each head. Kept by every block, they would outweigh the examples.
+@lru_cache(maxsize=5)  # One for each head. Kept by every block, they would outweigh the examples.
 def _inverse(block: _Block) -> Matrix:
     factor = _factor(block.kernel(block.features, block.features), block.penalty)
     return np.asarray(linalg.cho_solve(factor, np.eye(len(block.rows))))

@@ -31,6 +31,7 @@ class Row:
     #: The label of each example.
     labels: tuple[str, ...] = ()
     embedding: Vector | None = None
+    #: Depths by features.
     hidden_state: Vector | None = None
     #: The model's log-probability for each shortlisted label; None if it was not asked.
     label_scores: Mapping[str, float] | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from langchain_core.prompt_values import PromptValue, StringPromptValue
 from langchain_core.prompts import BasePromptTemplate
 
-from ensprompt_chains.classification.evidence import Evidence, Without
+from ensprompt_chains.classification.evidence import DEPTHS, Evidence, Without
 from ensprompt_chains.classification.prompting import (
     CANDIDATES,
     as_variables,
@@ -29,7 +29,6 @@ from ensprompt_chains.selectors.holdout import hold_out
 
 Prompt = BasePromptTemplate[Any]
 
-_DEPTHS = (0.5, 0.6, 0.7, 0.8, 1.0)
 _NEAREST_SHOTS = 8
 _MAX_LISTED_LABELS = 200
 
@@ -127,13 +126,13 @@ class Scorer:
         answers = self.backend.score(
             prompts,
             list(map(_continuations, prompts, shortlists)),
-            depths=_DEPTHS if hidden_states else (),
+            depths=DEPTHS if hidden_states else (),
         )
         return [
             replace(
                 row,
                 label_scores=dict(zip(shortlist, map(float, scores), strict=True)),
-                hidden_state=None if states is None else np.ravel(states).astype(np.float32),
+                hidden_state=None if states is None else np.asarray(states, np.float32),
             )
             for row, shortlist, (scores, states) in zip(inputs, shortlists, answers, strict=True)
         ]

@@ -19,9 +19,11 @@ _PRIOR_WEIGHTS = {
     "embeddings": 0.7,
     "label names": 0.4,
     "label scores": 0.5,
-    "hidden states": 0.5,
+    "middle layers": 0.2,
+    "late layers": 0.2,
+    "last layer": 0.2,
 }
-_WEIGHT_PENALTY = 4.0
+_WEIGHT_PENALTY = 2.0
 _BIAS_PENALTY = 3.0
 # No weight is zero, so that the examples still rank the labels when nothing can be told apart.
 _MIN_WEIGHT = 0.01

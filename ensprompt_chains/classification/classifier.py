@@ -131,7 +131,7 @@ class Classifier:
         if old := self.evidence.rows.get(row.key):
             return replace(old, examples=row.examples, labels=row.labels)
         [row] = embedded([row], self.embeddings)
-        if self.scorer is None or "hidden states" not in self.evidence.heads:
+        if self.scorer is None or not self.evidence.has_hidden_states:
             return row
         signals = self.evidence.from_examples([row], [()])
         probabilities = combine(self.fitted.alone.weights, signals, self.evidence.labels)
@@ -140,7 +140,7 @@ class Classifier:
 
     def _ask(self, inputs: list[Row], probabilities: Matrix, without: list[list[Key]]) -> list[Row]:
         assert self.scorer is not None
-        wanted = "hidden states" in self.evidence.heads
+        wanted = self.evidence.has_hidden_states
         return self.scorer.ask(inputs, self.evidence, probabilities, without, hidden_states=wanted)
 
     def _held_out_rows(self, row: Row) -> list[Key]:
@@ -148,10 +148,9 @@ class Classifier:
         is_own = own_row(row.example)
         if is_own is None:
             return []
-        rows = self.evidence.rows
         near = self.evidence.heads["words"].nearest(row, _MAX_NEAR_DUPLICATES)
-        found = {key for key in near if any(map(is_own, rows[key].examples))}
-        return sorted(found | ({row.key} & rows.keys()))
+        found = {one.key for one in near if any(map(is_own, one.examples))}
+        return sorted(found | ({row.key} & self.evidence.rows.keys()))
 
     def _decision(self, probabilities: Matrix, same: Row | None, used_model: bool) -> Decision:
         labels = self.evidence.labels

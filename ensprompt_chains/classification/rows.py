@@ -31,6 +31,7 @@ class Row:
     #: The label of each example.
     labels: tuple[str, ...] = ()
     embedding: Vector | None = None
+    #: Depths by features.
     hidden_state: Vector | None = None
     #: The model's log-probability for each shortlisted label; None if it was not asked.
     label_scores: Mapping[str, float] | None = None
@@ -72,7 +73,8 @@ def input_row(inputs: Mapping[str, Any], input_keys: Sequence[str]) -> Row:
         )
     texts = [as_text(inputs[key]) for key in input_keys]
     check_text(sum(map(len, texts)), "The input")
-    return Row(tuple(map(comparable, texts)), "\n".join(texts), (dict(inputs),))
+    text = "\n".join(texts).encode(errors="replace").decode()  # Half a surrogate pair is no text.
+    return Row(tuple(map(comparable, texts)), text, (dict(inputs),))
 
 
 def example_rows(

@@ -12,7 +12,11 @@ from ensprompt_chains import InputError
 from evaluators.metrics.base import Array
 
 ALPHA = 0.05
-_SWAPS = 9_999
+#: The share of items that two prompts are assumed to disagree on, until they have been run.
+TYPICAL_DISAGREEMENT = 0.2
+#: A question that would need more items than this is reported as one that cannot be settled.
+MAX_ITEMS = 100_000
+SWAPS = 9_999
 _RESAMPLES = 2_000
 _BLOCK = 2_000_000  # Random numbers held at once.
 
@@ -42,21 +46,21 @@ class PairedComparison:
     detectable: float | None
 
 
-def _mean(totals: Array, count: int) -> Array:
+def mean(totals: Array, count: int) -> Array:
     return totals[..., 0] / count
 
 
 def estimate(
-    scores: ArrayLike, *, aggregate: Aggregate = _mean, clusters: ArrayLike | None = None
+    scores: ArrayLike, *, aggregate: Aggregate = mean, clusters: ArrayLike | None = None
 ) -> Estimate:
     """Wilson's interval for right-or-wrong scores, else a bootstrap interval.
 
     `clusters` numbers the items, so that repeats of one share a number.
     """
-    rows = _as_rows(scores)
+    rows = as_rows(scores)
     n = len(rows)
     score = float(aggregate(rows.sum(0), n))
-    if _is_binary(rows):
+    if is_zero_or_one(rows):
         interval = stats.binomtest(int(rows.sum()), n).proportion_ci(1 - ALPHA, method="wilson")
         return Estimate(score, *_widened(score, (interval.low, interval.high), clusters, (0, 1)))
     ends = _bootstrap(rows, lambda totals: aggregate(totals, n))
@@ -70,7 +74,7 @@ def paired_comparison(
     baseline_scores: ArrayLike,
     candidate_scores: ArrayLike,
     *,
-    aggregate: Aggregate = _mean,
+    aggregate: Aggregate = mean,
     alpha: float = ALPHA,
     clusters: ArrayLike | None = None,
 ) -> PairedComparison:
@@ -81,7 +85,7 @@ def paired_comparison(
     that `detectable` refers to. Items that share a number in `clusters` are repeats of one: each
     counts in the difference, but they are permuted together and widen the interval.
     """
-    baseline, candidate = _as_rows(baseline_scores), _as_rows(candidate_scores)
+    baseline, candidate = as_rows(baseline_scores), as_rows(candidate_scores)
     if baseline.shape != candidate.shape:
         raise InputError(
             f"The baseline has {len(baseline)} scores and the candidate {len(candidate)}. "
@@ -89,7 +93,7 @@ def paired_comparison(
         )
     n = len(baseline)
     _, groups = np.unique(np.arange(n) if clusters is None else clusters, return_inverse=True)
-    is_binary = _is_binary(baseline) and _is_binary(candidate)
+    is_binary = is_zero_or_one(baseline) and is_zero_or_one(candidate)
     if is_binary:
         gains, losses = int((candidate > baseline).sum()), int((candidate < baseline).sum())
         exact = _mcnemar(gains, losses, n, alpha)
@@ -99,6 +103,22 @@ def paired_comparison(
     ends = (exact.low, exact.high) if is_binary else (permuted.low, permuted.high)
     low, high = _widened(permuted.difference, ends, groups, (-1, 1) if is_binary else None)
     return replace(permuted, low=low, high=high)
+
+
+def detectable_difference(
+    n: int, comparisons: int = 1, *, disagreement: float = TYPICAL_DISAGREEMENT
+) -> float | None:
+    """The smallest difference in accuracy that `n` items would show, before any is scored.
+
+    `disagreement` is the share of items that only one of two variants gets right. None if no
+    difference would be significant.
+    """
+    return _mcnemar_detectable(round(disagreement * n), n, ALPHA / max(comparisons, 1))
+
+
+def fewest_changes(alpha: float) -> int:
+    """How many items must change, all in one direction, for a two-sided p of at most `alpha`."""
+    return int(np.ceil(np.log2(2 / alpha)))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -118,11 +138,6 @@ def _mcnemar(gains: int, losses: int, n: int, alpha: float) -> PairedComparison:
     margin = float(
         stats.norm.ppf(1 - ALPHA / 2) * np.sqrt((up + down - (up - down) ** 2) / (n + 2))
     )
-    # With as many changed answers as were seen, or the fewest that can be significant at all.
-    changed = max(changed, int(np.ceil(np.log2(2 / alpha))))
-    most_losses = (
-        np.searchsorted(stats.binom.cdf(np.arange(changed), changed, 0.5), alpha / 2, "right") - 1
-    )
     return PairedComparison(
         difference=(gains - losses) / n,
         low=max(up - down - margin, -1.0),
@@ -130,8 +145,16 @@ def _mcnemar(gains: int, losses: int, n: int, alpha: float) -> PairedComparison:
         p_value=p_value,
         n=n,
         test="exact McNemar",
-        detectable=float(changed - 2 * most_losses) / n if changed <= n else None,
+        detectable=_mcnemar_detectable(changed, n, alpha),
     )
+
+
+def _mcnemar_detectable(changed: int, n: int, alpha: float) -> float | None:
+    changed = max(changed, fewest_changes(alpha))
+    most_losses = (
+        np.searchsorted(stats.binom.cdf(np.arange(changed), changed, 0.5), alpha / 2, "right") - 1
+    )
+    return float(changed - 2 * most_losses) / n if changed <= n else None
 
 
 def _resampled(
@@ -152,12 +175,12 @@ def _resampled(
     moves, counts = np.unique(by_cluster, axis=0, return_counts=True)
     rng = np.random.default_rng(0)
     gaps = []
-    for size in _blocks(_SWAPS, len(counts)):
+    for size in _blocks(SWAPS, len(counts)):
         moved = rng.binomial(counts, 0.5, (size, len(counts))) @ moves
         gaps.append(np.abs(gap(totals + np.hstack([moved, -moved]))))
     null = np.concatenate(gaps)
     tolerance = 1e-9 * max(abs(float(aggregate(baseline.sum(0), n))), abs(difference))
-    p_value = (1 + int((null >= abs(difference) - tolerance).sum())) / (_SWAPS + 1)
+    p_value = (1 + int((null >= abs(difference) - tolerance).sum())) / (SWAPS + 1)
     threshold = float(np.quantile(null, 1 - alpha, method="higher"))
     return PairedComparison(
         difference,
@@ -205,12 +228,12 @@ def _blocks(total: int, width: int) -> Iterator[int]:
     return (min(size, total - start) for start in range(0, total, size))
 
 
-def _as_rows(scores: ArrayLike) -> Array:
+def as_rows(scores: ArrayLike) -> Array:
     rows = np.asarray(scores, dtype=float)
     if not rows.size or not np.isfinite(rows).all():
         raise InputError("The scores are empty, or some are missing. Leave out the failed items.")
     return rows.reshape(len(rows), -1)
 
 
-def _is_binary(rows: Array) -> bool:
+def is_zero_or_one(rows: Array) -> bool:
     return rows.shape[1] == 1 and bool(np.isin(rows, (0, 1)).all())

@@ -1,0 +1,154 @@
+"""How often the verdicts, the advice and the CI check are right, where the truth is known.
+
+    python benchmarks/advice.py [--runs 1000] [PART ...]
+
+Each run draws new items for a default table of four variants. They are set beside the rules of
+release 0.1.0: Holm's correction, and "keep the baseline unless another is shown to be better".
+"""
+
+import argparse
+
+import numpy as np
+from scipy import special
+
+from evaluators import paired_comparison
+from evaluators.results.advice import advise, cheapest_within
+from evaluators.results.family import compare_family
+from evaluators.results.statistics import ALPHA, mean
+from evaluators.terminal import columns
+
+NAMES = ["vanilla/random", "err/random", "vanilla/bm25", "err/bm25"]
+PAIRS = [(NAMES[a], NAMES[b]) for a, b in [(0, 1), (0, 2), (2, 3), (0, 3)]]
+ACCURACY = 0.7
+MARGIN = 0.02
+
+
+def abilities(rng, n, accuracies, seeds=1, correlation=0.7):
+    """Variants x items x seeds, positive where right. Two variants disagree on 22% of items."""
+    shared = np.sqrt(correlation) * rng.normal(size=(n, 1))
+    own = np.sqrt(1 - correlation) * rng.normal(size=(len(accuracies), n, seeds))
+    return special.ndtri(accuracies)[:, None, None] + shared + own
+
+
+def right_or_wrong(rng, n, accuracies, **options):
+    scores = (abilities(rng, n, accuracies, **options) > 0).mean(-1, keepdims=True)
+    return dict(zip(NAMES, scores, strict=False))
+
+
+def precision(totals, count):
+    return totals[..., 0] / totals[..., 1]
+
+
+def equal_variants(rng, n, kind):
+    """The statistics of four equal variants, and the options that go with them."""
+    equal = [ACCURACY] * len(NAMES)
+    if kind in ("right or wrong", "three seeds"):
+        return right_or_wrong(rng, n, equal, seeds=3 if kind == "three seeds" else 1), {}
+    if kind == "repeats":
+        clusters = rng.integers(n // 2, size=n)
+        scores = right_or_wrong(rng, n // 2, equal)
+        return {name: rows[clusters] for name, rows in scores.items()}, {"clusters": clusters}
+    if kind == "skewed":
+        return dict(zip(NAMES, np.exp(abilities(rng, n, equal)), strict=True)), {"aggregate": mean}
+    lengths = 1 + rng.poisson(rng.gamma(2, 10, (n, 1)), (len(NAMES), n, 1))
+    matches = rng.binomial(lengths, special.ndtr(abilities(rng, n, equal)))
+    rows = np.concatenate([matches, lengths], axis=-1)
+    return dict(zip(NAMES, rows, strict=True)), {"aggregate": precision}
+
+
+def by_max_t(statistics, **options):
+    """Each pair's verdict as +1, 0 or -1, and whether any interval says otherwise."""
+    tests = compare_family(statistics, PAIRS, **options)
+    return verdicts(tests, [one.p_value for one in tests])
+
+
+def by_holm(statistics):
+    tests = [paired_comparison(statistics[a], statistics[b]) for a, b in PAIRS]
+    p_values = np.array([one.p_value for one in tests])
+    order = np.argsort(p_values)
+    p_values[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return verdicts(tests, p_values)
+
+
+def verdicts(tests, p_values):
+    signs = np.sign([one.difference for one in tests]) * (np.array(p_values) <= ALPHA)
+    return signs, any(signs != [(one.low > 0) - (one.high < 0) for one in tests])
+
+
+def baseline_unless_shown(statistics):
+    signs, _ = by_holm(statistics)
+    shown = [b for (a, b), sign in zip(PAIRS, signs, strict=True) if a == NAMES[0] and sign > 0]
+    return max(shown, key=lambda name: statistics[name].mean(), default=NAMES[0])
+
+
+def false_alarms(rng, runs, n, kind):
+    outcomes = []
+    for _ in range(runs):
+        statistics, options = equal_variants(rng, n, kind)
+        signs, contradicts = by_max_t(statistics, **options)
+        outcomes.append([signs.any(), contradicts])
+    return averages(outcomes, "called different", "contradictions")
+
+
+def power(rng, runs, n, better):
+    """The share of true differences that are found, when the last variants gain ten points."""
+    accuracies = ACCURACY + 0.1 * (np.arange(len(NAMES)) >= len(NAMES) - better)
+    truth = np.array([accuracies[NAMES.index(b)] - accuracies[NAMES.index(a)] for a, b in PAIRS])
+    outcomes = []
+    for _ in range(runs):
+        statistics = right_or_wrong(rng, n, accuracies)
+        (new, contradicts), (old, contradicted) = by_max_t(statistics), by_holm(statistics)
+        found = [np.mean(signs[truth > 0] > 0) for signs in (new, old)]
+        outcomes.append([*found, contradicts, contradicted])
+    return averages(outcomes, "max-T", "Holm", "contradictions", "contradictions in 0.1.0")
+
+
+def points_lost(rng, runs, n, spread):
+    """The variants' true accuracies differ, with a standard deviation of `spread`."""
+    outcomes = []
+    for _ in range(runs):
+        accuracies = rng.normal(ACCURACY, spread, len(NAMES)).clip(0.01, 0.99)
+        losses = dict(zip(NAMES, accuracies.max() - accuracies, strict=True))
+        statistics = right_or_wrong(rng, n, accuracies)
+        advice = advise(statistics, costs={})
+        loss, old = losses[advice.variant], losses[baseline_unless_shown(statistics)]
+        outcomes.append([loss, old, advice.expected_loss, advice.probability_best, loss == 0])
+    found = averages(outcomes, "advice", "0.1.0", "expected loss", "said best", "was best")
+    return found | {"advice / 0.1.0": found["advice"] / found["0.1.0"]}
+
+
+def wrongly_cheapest(rng, runs, n, margin):
+    """Three cheap variants are just the margin below the dear one."""
+    costs = dict(zip(NAMES, [2, 1, 1, 1], strict=True))
+    accuracies = [ACCURACY, *[ACCURACY - margin] * 3]
+    chosen = [
+        cheapest_within(right_or_wrong(rng, n, accuracies), costs, margin) for _ in range(runs)
+    ]
+    return averages([[one in NAMES[1:]] for one in chosen], "a cheap one is named")
+
+
+def averages(outcomes, *names):
+    return dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True))
+
+
+KINDS = ["right or wrong", "three seeds", "repeats", "skewed", "corpus"]
+PARTS = {
+    "alarms": (false_alarms, "scores", [(n, kind) for kind in KINDS for n in (20, 200)]),
+    "power": (power, "better variants", [(n, better) for better in (1, 3) for n in (50, 200)]),
+    "advice": (points_lost, "spread", [(n, sd) for sd in (0.02, 0.05, 0.1) for n in (50, 200)]),
+    "cheapest": (wrongly_cheapest, "margin", [(200, 0.05), (1000, MARGIN)]),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--runs", type=int, default=1000)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        simulate, setting, cases = PARTS[part]
+        rows = []
+        for number, case in enumerate(cases):
+            found = simulate(np.random.default_rng([1, number]), arguments.runs, *case)
+            rows.append([*case, *(f"{100 * one:.2f}" for one in found.values())])
+        table = columns([["items", setting, *found], *rows], ">" * len(rows[0]))
+        print(f"{part} (%, {arguments.runs} runs a row)\n{table}\n", flush=True)

@@ -1,0 +1,160 @@
+"""Any metric as a mean of item scores, and confidence bounds on the difference of two means."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize
+
+from ensprompt_chains import InputError
+from evaluators.metrics.base import Array
+from evaluators.results.statistics import Aggregate, as_rows, is_zero_or_one
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Several variants' scores on the same items, summed over each cluster of repeats."""
+
+    n: int
+    scores: list[float]
+    #: Variants x clusters. A variant's row adds up to `n` times its score.
+    totals: Array
+    #: The number of items in each cluster.
+    sizes: Array
+    #: Each variant's lowest and highest item score; 0 and 1 for shares.
+    ranges: list[tuple[float, float]]
+    #: For each variant, whether its items are right or wrong, and none repeats another.
+    is_binary: list[bool]
+
+    @classmethod
+    def of(
+        cls, statistics: Iterable[ArrayLike], aggregate: Aggregate, clusters: ArrayLike | None
+    ) -> Self:
+        variants = [as_rows(one) for one in statistics]
+        if len({rows.shape for rows in variants}) != 1:
+            raise InputError("A paired comparison needs every variant's score on every item.")
+        n = len(variants[0])
+        _, groups = np.unique(np.arange(n) if clusters is None else clusters, return_inverse=True)
+        if len(groups) != n:
+            raise InputError(f"There are {n} items but {len(groups)} ids. Give one for each item.")
+        sizes = np.bincount(groups).astype(float)
+        values = [item_scores(rows, aggregate) for rows in variants]
+        return cls(
+            n=n,
+            scores=[float(aggregate(rows.sum(0), n)) for rows in variants],
+            totals=np.array([np.bincount(groups, one) for one in values]),
+            sizes=sizes,
+            ranges=[score_range(one) for one in values],
+            is_binary=[len(sizes) == n and is_zero_or_one(one[:, None]) for one in values],
+        )
+
+    def changes(self, baseline: int, candidate: int) -> Array:
+        """The candidate's gain in each cluster. Rounding error is no change."""
+        changes: Array = self.totals[candidate] - self.totals[baseline]
+        changes[np.abs(changes) < 1e-9 * self.span(baseline, candidate)] = 0
+        return changes
+
+    def span(self, *variants: int) -> float:
+        """The largest difference that these variants' scores could have."""
+        lows, highs = zip(*(self.ranges[i] for i in variants), strict=True)
+        return float(max(highs) - min(lows))
+
+    def difference(self, baseline: int, candidate: int) -> "Difference":
+        changes, span = self.changes(baseline, candidate), self.span(baseline, candidate)
+        squares, size_squares = float(changes @ changes), float(self.sizes @ self.sizes)
+        return Difference(
+            value=self.scores[candidate] - self.scores[baseline],
+            n=self.n,
+            clusters=len(changes),
+            changed=int(np.count_nonzero(changes)),
+            span=span,
+            step=squares / float(np.abs(changes).sum())
+            if squares
+            else span * size_squares / self.n,
+            squares=squares,
+            size_products=float(changes @ self.sizes),
+            size_squares=size_squares,
+        )
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The difference of two scores, with the sums over clusters that its variance needs."""
+
+    value: float
+    n: int
+    clusters: int
+    #: The number of clusters in which the two differ.
+    changed: int
+    span: float
+    #: The size of a typical change: 1 for right-or-wrong scores.
+    step: float
+    squares: float
+    size_products: float
+    size_squares: float
+
+    def statistic(self, null: float = 0) -> float:
+        """The score statistic for a true difference of `null`. At zero it is McNemar's z."""
+        shifted = self.squares - 2 * null * self.size_products + null**2 * self.size_squares
+        variance = max(shifted, self._tango_variance(null))
+        return self.n * abs(self.value - null) / math.sqrt(variance) if variance > 0 else 0.0
+
+    def interval(self, critical: float) -> tuple[float, float]:
+        """The true differences at which the statistic is at most `critical`."""
+        return self._bound(-self.span, critical), self._bound(self.span, critical)
+
+    def worst_case(self, critical: float) -> float:
+        """A lower bound for non-inferiority. It allows for rare failures that no item showed."""
+        unseen = critical**2 / (self.n**2 / self.size_squares + critical**2)
+        return min(
+            self._bound(-self.span, critical), self.value - unseen * (self.span + self.value)
+        )
+
+    def _bound(self, far: float, critical: float) -> float:
+        near = self.value
+        # Zero is tried first, so that the bound always agrees with the test.
+        if near * far < 0:
+            near, far = (near, 0.0) if self.statistic() > critical else (0.0, far)
+        if self.statistic(far) <= critical:
+            return far
+        return optimize.brentq(
+            lambda null: self.statistic(null) - critical, near, far, xtol=1e-13 * self.span
+        )
+
+    def _tango_variance(self, null: float) -> float:
+        """Tango (1998), for gains and losses of one step each. Few changes do not shrink it."""
+        if self.n * abs(null) >= self.clusters * self.step:
+            return 0.0
+        shift = self.n * null / (self.clusters * self.step)
+        changed, net = self.squares / self.step**2, self.n * self.value / self.step
+        linear = (2 * self.clusters - net) * shift - changed
+        root = math.sqrt(
+            max(linear**2 + 4 * self.clusters * (changed - net) * shift * (1 - shift), 0)
+        )
+        return self.step**2 * ((root - linear) / 2 + self.clusters * shift * (1 - shift))
+
+
+def item_scores(rows: Array, aggregate: Aggregate) -> Array:
+    """Numbers whose mean is the score: for a corpus metric, its jackknife pseudo-values."""
+    n, totals = len(rows), rows.sum(0)
+    score = float(aggregate(totals, n))
+    own = aggregate(rows, 1)
+    if math.isclose(own.mean(), score, rel_tol=1e-12):
+        return own
+    without = aggregate(totals - rows, n - 1)
+    return np.asarray(score + (n - 1) * (without.mean() - without))
+
+
+def score_range(values: Array) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    return (0.0, 1.0) if 0 <= low <= high <= 1 else (low, high)
+
+
+def normal_draws(terms: Array, count: int, rng: np.random.Generator) -> Array:
+    """Each row's sum under standard normal weights that all rows share: rows x count."""
+    values, vectors = np.linalg.eigh(terms @ terms.T)
+    root = vectors * np.sqrt(values.clip(min=0)) @ vectors.T
+    return np.asarray(root @ rng.standard_normal((len(terms), count)))

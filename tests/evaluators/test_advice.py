@@ -1,0 +1,94 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from ensprompt_chains import InputError
+from evaluators.results.advice import advise, cheapest_within
+
+
+def pair(losses, gains, same, times=1):
+    old, new = [1] * losses + [0] * (gains + same), [0] * losses + [1] * gains + [0] * same
+    return {"old": np.tile(old, times), "new": np.tile(new, times)}
+
+
+def test_the_leader_is_advised_without_proof():
+    advice = advise(pair(20, 30, 150), {})
+
+    assert (advice.variant, advice.is_settled, advice.likely_gain) == ("new", False, None)
+    assert advice.probability_best == pytest.approx(stats.norm.cdf(10 / 52**0.5), abs=0.01)
+    assert 0 < advice.expected_loss < 0.005
+
+
+def test_the_items_asked_for_would_settle_it():
+    more = advise(pair(10, 13, 77), {}).more_items
+    times = 1 + more // 100
+
+    assert not advise(pair(10, 13, 77, times - 2), {}).is_settled
+    settled = advise(pair(10, 13, 77, times + 1), {})
+    assert (settled.is_settled, settled.more_items) == (True, None)
+
+
+def test_among_equals_the_cheaper_is_advised_and_no_items_would_settle_it():
+    advice = advise(pair(3, 3, 50), {"old": 2, "new": 1})
+
+    assert (advice.variant, advice.is_settled, advice.more_items) == ("new", False, None)
+    assert advise(pair(3, 3, 50), {}).variant == "old"
+
+
+def test_one_changed_item_is_no_certainty():
+    assert advise(pair(0, 1, 99), {}).probability_best < 0.8
+
+
+def test_an_incumbent_stays_until_another_is_shown_better():
+    advice = advise(pair(5, 10, 85), {}, incumbent="old")
+
+    assert (advice.variant, advice.likely_gain.variant) == ("old", "new")
+    assert advice.likely_gain.gain == pytest.approx(0.05)
+    assert advice.likely_gain.probability == pytest.approx(1 - advice.probability_best)
+    times = 2 + advice.more_items // 100
+    assert advise(pair(5, 10, 85, times), {}, incumbent="old").variant == "new"
+    assert advise(pair(5, 10, 85), {}, incumbent="old", shown_better=["new"]).variant == "new"
+    assert advise(pair(3, 3, 50), {"old": 2, "new": 1}, incumbent="old").variant == "old"
+
+
+def test_a_lone_variant_is_settled():
+    assert advise({"only": np.array([1, 0])}, {}, incumbent="only").is_settled
+
+
+def test_the_cheapest_must_be_shown_to_be_within_the_margin():
+    costs = {"old": 1, "new": 5}
+
+    assert cheapest_within(pair(10, 12, 978), costs, 0.02) == "old"
+    assert cheapest_within(pair(10, 25, 965), costs, 0.02) == "new"
+    assert cheapest_within(pair(0, 0, 30), costs, 0.02) is None
+    with pytest.raises(InputError, match="margin"):
+        cheapest_within(pair(0, 0, 30), costs, -0.02)
+
+
+class TestSimulations:
+    """The benchmark's, with fewer runs and other seeds."""
+
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/advice.py"))
+
+    def simulate(self, name, runs, *case):
+        return self.benchmark[name](np.random.default_rng(0), runs, *case)
+
+    @pytest.mark.parametrize("kind", benchmark["KINDS"])
+    def test_equal_variants_are_rarely_called_different(self, kind):
+        found = self.simulate("false_alarms", 150, 30, kind)
+
+        # An exact test errs 5% of the time, so allow the simulation its own noise.
+        assert found["called different"] <= stats.binom.ppf(0.99, 150, 0.05) / 150
+        assert found["contradictions"] == 0
+
+    def test_power_is_higher_than_holms(self):
+        found = self.simulate("power", 150, 100, 1)
+
+        assert found["max-T"] > found["Holm"]
+
+    @pytest.mark.parametrize("n", [50, 200])
+    def test_the_advice_loses_a_third_of_what_keeping_the_baseline_does(self, n):
+        assert self.simulate("points_lost", 200, n, 0.1)["advice / 0.1.0"] <= 1 / 3

@@ -22,7 +22,7 @@ class Sample:
     scores: list[float]
     #: Variants x clusters. A variant's row adds up to `n` times its score.
     totals: Array
-    #: The number of items in each cluster.
+    #: The number of items in each cluster; for a corpus metric, their weight.
     sizes: Array
     #: Each variant's lowest and highest item score; 0 and 1 for shares.
     ranges: list[tuple[float, float]]
@@ -40,14 +40,20 @@ class Sample:
         _, groups = np.unique(np.arange(n) if clusters is None else clusters, return_inverse=True)
         if len(groups) != n:
             raise InputError(f"There are {n} items but {len(groups)} ids. Give one for each item.")
-        sizes = np.bincount(groups).astype(float)
-        values = [item_scores(rows, aggregate) for rows in variants]
+        scores = [float(aggregate(rows.sum(0), n)) for rows in variants]
+        values = [aggregate(rows, 1) for rows in variants]
+        ranges = [_range(one) for one in values]
+        is_mean = np.allclose([one.mean() for one in values], scores, rtol=1e-10, atol=0)
+        weights = np.ones(n) if is_mean else _corpus_weights(variants)
+        if not is_mean:
+            values = [_contributions(rows, aggregate, weights) for rows in variants]
+        sizes = np.bincount(groups, weights).astype(float)
         return cls(
             n=n,
-            scores=[float(aggregate(rows.sum(0), n)) for rows in variants],
+            scores=scores,
             totals=np.array([np.bincount(groups, one) for one in values]),
             sizes=sizes,
-            ranges=[score_range(one) for one in values],
+            ranges=[(min(a, one), max(b, one)) for (a, b), one in zip(ranges, scores, strict=True)],
             is_binary=[len(sizes) == n and is_zero_or_one(one[:, None]) for one in values],
         )
 
@@ -137,19 +143,22 @@ class Difference:
         return self.step**2 * ((root - linear) / 2 + self.clusters * shift * (1 - shift))
 
 
-def item_scores(rows: Array, aggregate: Aggregate) -> Array:
-    """Numbers whose mean is the score: for a corpus metric, its jackknife pseudo-values."""
+def _corpus_weights(variants: list[Array]) -> Array:
+    """A corpus metric adds up counts, so an item weighs as much as it adds. The mean is one."""
+    counts = np.sum([np.abs(rows).sum(1) for rows in variants], axis=0)
+    return np.asarray(counts / counts.mean())
+
+
+def _contributions(rows: Array, aggregate: Aggregate, weights: Array) -> Array:
+    """Numbers whose mean is the corpus score: its weighted jackknife pseudo-values."""
     n, totals = len(rows), rows.sum(0)
     score = float(aggregate(totals, n))
-    own = aggregate(rows, 1)
-    if math.isclose(own.mean(), score, rel_tol=1e-12):
-        return own
-    without = aggregate(totals - rows, n - 1)
-    return np.asarray(score + (n - 1) * (without.mean() - without))
+    influence = np.nan_to_num(n * (score - aggregate(totals - rows, n - 1)))
+    return np.asarray(influence + weights * (score - influence.mean()))
 
 
-def score_range(values: Array) -> tuple[float, float]:
-    low, high = float(values.min()), float(values.max())
+def _range(values: Array) -> tuple[float, float]:
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
     return (0.0, 1.0) if 0 <= low <= high <= 1 else (low, high)
 
 

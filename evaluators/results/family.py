@@ -24,6 +24,9 @@ from evaluators.results.statistics import (
 #: The two-sided critical value of a single comparison.
 CRITICAL_Z = float(special.ndtri(1 - ALPHA / 2))
 _MAX_SWAPPED = 256  # The sum over any further, lighter clusters is as good as normal.
+# Shared signs are exact for one pair, but for several only if their gains are jointly symmetric.
+# Skewed scores then err 5.5% of the time. Right-or-wrong scores have slack from their ties.
+_SKEW_ALLOWANCE = 1.15
 _TIE = 1e-7
 
 Pair = tuple[int, int]
@@ -76,11 +79,12 @@ def mean_gain(tasks: Sequence[TaskPair]) -> PairedComparison:
     # Every task weighs the same, however many items it has.
     weights = np.concatenate([np.full(one.n, n / len(tasks) / one.n) for one in samples])
     totals = np.hstack([one.totals for one in samples]) * weights
+    sizes = np.concatenate([one.sizes for one in samples]) * weights
     pooled = Sample(
         n=n,
         scores=np.mean([one.scores for one in samples], axis=0).tolist(),
         totals=np.array([np.bincount(groups, row) for row in totals]),
-        sizes=np.bincount(groups, weights).astype(float),
+        sizes=np.bincount(groups, sizes).astype(float),
         ranges=[(0, float(np.mean([one.span(0, 1) for one in samples])))] * 2,
         is_binary=[False, False],
     )
@@ -102,13 +106,13 @@ def max_t(sample: Sample, pairs: Sequence[Pair]) -> list[FamilyComparison]:
         np.maximum(largest, null, out=largest)
         np.maximum(largest_normal, normal_null, out=largest_normal)
     # With few changes the swaps take few values, which say little about a difference that is not 0.
-    quantiles = np.quantile([largest, largest_normal], 1 - ALPHA, axis=1, method="higher")
-    critical = max(CRITICAL_Z, *quantiles.tolist())
+    critical = max(CRITICAL_Z, float(np.quantile(largest_normal, 1 - ALPHA)))
 
     def compared(pair: Pair) -> FamilyComparison:
         one, own, is_exact = differences[pair], uncorrected[pair], _is_exact(sample, pair)
         # Bonferroni's bound keeps an exact p-value exact where there is nothing to correct for.
-        p_value = min(max(_p_value(largest, one), own), own * max(len(scales), 1))
+        joint = _p_value(largest, one) * (1 if is_exact else _SKEW_ALLOWANCE)
+        p_value = min(max(joint, own), own * max(len(scales), 1), 1.0)
         agreeing = _agreeing(critical, one.statistic(), p_value)
         low, high = one.interval(agreeing)
         return FamilyComparison(

@@ -1,6 +1,6 @@
 """How often the verdicts, the advice and the CI check are right, where the truth is known.
 
-    python benchmarks/advice.py [--runs 1000] [PART ...]
+    python benchmarks/advice.py [--runs 2000] [PART ...]
 
 Each run draws new items for a default table of four variants. They are set beside the rules of
 release 0.1.0: Holm's correction, and "keep the baseline unless another is shown to be better".
@@ -14,6 +14,7 @@ from scipy import special
 from evaluators import paired_comparison
 from evaluators.results.advice import advise, cheapest_within
 from evaluators.results.family import compare_family
+from evaluators.results.regression import regression_test
 from evaluators.results.statistics import ALPHA, mean
 from evaluators.terminal import columns
 
@@ -127,6 +128,22 @@ def wrongly_cheapest(rng, runs, n, margin):
     return averages([[one in NAMES[1:]] for one in chosen], "a cheap one is named")
 
 
+def gate(rng, runs, n, change):
+    """A chain that loses twice the margin: a new prompt, or a bug that only breaks items."""
+    outcomes = []
+    for _ in range(runs):
+        before, after = right_or_wrong(rng, n, [ACCURACY, ACCURACY - 2 * MARGIN]).values()
+        if change == "bug":
+            after = before * (rng.random((n, 1)) >= 2 * MARGIN / ACCURACY)
+        verdict, unchanged = (
+            regression_test(before, one, MARGIN).verdict for one in (after, before)
+        )
+        outcomes.append(
+            [verdict == one for one in ("pass", "unclear", "worse")] + [unchanged == "pass"]
+        )
+    return averages(outcomes, "passes", "unclear", "fails", "unchanged passes")
+
+
 def averages(outcomes, *names):
     return dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True))
 
@@ -137,18 +154,19 @@ PARTS = {
     "power": (power, "better variants", [(n, better) for better in (1, 3) for n in (50, 200)]),
     "advice": (points_lost, "spread", [(n, sd) for sd in (0.02, 0.05, 0.1) for n in (50, 200)]),
     "cheapest": (wrongly_cheapest, "margin", [(200, 0.05), (1000, MARGIN)]),
+    "gate": (gate, "change", [(n, one) for one in ("prompt", "bug") for n in (50, 100, 200, 1000)]),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=2000)
     arguments = parser.parse_args()
     for part in arguments.parts:
         simulate, setting, cases = PARTS[part]
         rows = []
         for number, case in enumerate(cases):
-            found = simulate(np.random.default_rng([1, number]), arguments.runs, *case)
+            found = simulate(np.random.default_rng([2, number]), arguments.runs, *case)
             rows.append([*case, *(f"{100 * one:.2f}" for one in found.values())])
         table = columns([["items", setting, *found], *rows], ">" * len(rows[0]))
         print(f"{part} (%, {arguments.runs} runs a row)\n{table}\n", flush=True)

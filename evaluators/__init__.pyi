@@ -5,6 +5,9 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import aevaluate as aevaluate
 from .evaluation import compare as compare
 from .evaluation import evaluate as evaluate
+from .guard import InconclusiveError as InconclusiveError
+from .guard import RegressionError as RegressionError
+from .guard import assert_not_worse as assert_not_worse
 from .metrics.base import Metric as Metric
 from .metrics.base import Prediction as Prediction
 from .metrics.comet import Comet as Comet

@@ -15,6 +15,7 @@ from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.prompts.stock import guard_examples
 from evaluators.execution.cells import Cell
 from evaluators.execution.runner import open_runner
+from evaluators.results.baseline import Baseline, Outcomes
 from evaluators.results.findings import Findings
 from evaluators.results.scoring import with_worst_scores
 from evaluators.results.tables import Summary
@@ -35,6 +36,12 @@ class Evaluation(Summary):
     signature: str = field(repr=False)
     #: What a reader of the score must know.
     notes: list[str]
+    #: What `save` and `assert_not_worse` read.
+    outcomes: Outcomes = field(repr=False, compare=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a baseline for `assert_not_worse`. It holds scores, and no item's text."""
+        Baseline.of(self.outcomes).write(Path(path))
 
 
 def evaluate(
@@ -62,7 +69,8 @@ def evaluate(
         findings, (scored,) = runner.run([cell])
         (statistics,) = with_worst_scores([scored.statistics])
         answered = sorted(scored.answers)
-        values = runner.scorer(loaded).metric.aggregate(statistics[answered], 1)
+        metric = runner.scorer(loaded).metric
+        values = metric.aggregate(statistics[answered], 1)
     (table,), (result,) = findings.tables, findings.results
     if result.pending:
         raise ModelError(f"Too many calls failed in a row. The first: {scored.first_error}")
@@ -74,6 +82,9 @@ def evaluate(
         scores=[scores.get(i) for i in range(len(loaded.items))],
         signature=table.signature,
         notes=[*table.notes, *findings.notes],
+        outcomes=Outcomes(
+            loaded.items, scored.statistics, metric, table.signature, loaded.kind, loaded.input_keys
+        ),
     )
 
 

@@ -9,6 +9,7 @@ import csv
 import re
 import runpy
 import shlex
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -33,6 +34,7 @@ PAIRS = [{"source": f"Der Zug {n} kommt.", "target": f"Train {n} is coming."} fo
 NOT_OFFLINE = re.compile(r"huggingface:|de-en|gsm8k|paper/|benchmarks/|--ray|--base-url")
 HUB_MODEL = re.compile(r'[(=]\s*"huggingface:|EmbeddingExampleSelector[.(]')
 NEED_A_PARSER = ("syntax", "large-pools", "translate")
+APP = "from langchain_core.runnables import RunnableLambda as R\nchain = R(lambda _: 'billing')"
 SMALL = {"limit=20": "limit=2", "--limit 100": "--limit 2"}
 
 
@@ -90,6 +92,8 @@ def supposed(page, request, server, tmp_path, monkeypatch):
     }.get(page.stem, {})
     save("tickets.csv", [row | {k: row[v] for k, v in aliases.items()} for row in TICKETS])
     save("test.csv", TICKETS)
+    Path("app.py").write_text(APP)
+    monkeypatch.setattr("sys.path", [str(tmp_path), *sys.path])
     for name in ("pairs.tsv", "test.tsv", "pool.tsv"):
         save(name, PAIRS)
     for name, side in [("ja", "source"), ("en", "target")]:

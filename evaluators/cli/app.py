@@ -2,6 +2,7 @@
 
 import typer
 
+from evaluators.cli.check_command import check
 from evaluators.cli.options import Command
 from evaluators.cli.run_commands import compare, report, run, tune
 from evaluators.cli.tool_commands import attention, index, prompt
@@ -13,5 +14,5 @@ app = typer.Typer(
     # Typer's own tracebacks can show local variables, API keys among them.
     pretty_exceptions_enable=False,
 )
-for command in (compare, tune, prompt, run, report, attention, index):
+for command in (compare, tune, check, prompt, run, report, attention, index):
     app.command(cls=Command, no_args_is_help=True)(command)

@@ -74,11 +74,12 @@ def advise(
     probability = float(np.mean(losses <= 0))
     is_settled = probability >= 1 - ALPHA
     likely_gain = None
-    if sample.difference(advised, leader).statistic() > 1e-6:
+    if (lead := sample.difference(advised, leader)).statistic() > 1e-6:
         likely_gain = LikelyGain(
             names[leader], float(gaps[leader]), float(np.mean(leads[leader] > 0))
         )
-        growth = _growth_to_show(sample, advised, leader)
+        critical = float(special.ndtri(1 - ALPHA / 2 / (len(names) - 1)))
+        growth = lead.growth_to_significance(critical)
     else:
         growth = _growth_to_settle(gaps, errors, advised)
     return Advice(
@@ -166,12 +167,3 @@ def _growth_to_settle(gaps: Array, errors: Array, advised: int) -> float:
         return math.inf
     ratios = (errors[rivals] - errors[advised]) / -gaps[rivals, None]
     return float(np.quantile(ratios.max(0), 1 - ALPHA)) ** 2
-
-
-def _growth_to_show(sample: Sample, advised: int, leader: int) -> float:
-    """The statistic grows with the root of the items, until it passes Bonferroni's level."""
-    level = ALPHA / (len(sample.scores) - 1)
-    one = sample.difference(advised, leader)
-    z, critical = one.statistic(), float(special.ndtri(1 - level / 2))
-    # Solves z * sqrt(growth) - 1 / sqrt(changed * growth) = critical: the continuity correction.
-    return ((critical + math.sqrt(critical**2 + 4 * z / math.sqrt(one.changed))) / (2 * z)) ** 2

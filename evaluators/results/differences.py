@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -117,6 +117,28 @@ class Difference:
         unseen = critical**2 / (self.n**2 / self.size_squares + critical**2)
         return min(
             self._bound(-self.span, critical), self.value - unseen * (self.span + self.value)
+        )
+
+    def growth_to_significance(self, critical: float) -> float:
+        """How many times these items it would take, if the difference stays as it is."""
+        if not (z := self.statistic()):
+            return math.inf
+        # Solves z * sqrt(growth) - 1 / sqrt(changed * growth) = critical; the second term is the
+        # continuity correction.
+        correction = 4 * z / math.sqrt(max(self.changed, 1))
+        return ((critical + math.sqrt(critical**2 + correction)) / (2 * z)) ** 2
+
+    def resized(self, n: int) -> Self:
+        """The same difference on another number of items like these."""
+        growth = n / self.n
+        return replace(
+            self,
+            n=n,
+            clusters=round(self.clusters * growth),
+            changed=round(self.changed * growth),
+            squares=self.squares * growth,
+            size_products=self.size_products * growth,
+            size_squares=self.size_squares * growth,
         )
 
     def _bound(self, far: float, critical: float) -> float:

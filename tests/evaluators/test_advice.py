@@ -92,3 +92,10 @@ class TestSimulations:
     @pytest.mark.parametrize("n", [50, 200])
     def test_the_advice_loses_a_third_of_what_keeping_the_baseline_does(self, n):
         assert self.simulate("points_lost", 200, n, 0.1)["advice / 0.1.0"] <= 1 / 3
+
+    @pytest.mark.parametrize("change", ["prompt", "bug"])
+    def test_the_gate_stops_a_drop_of_twice_the_margin(self, change):
+        found = self.simulate("gate", 100, 150, change)
+
+        assert found["passes"] <= 0.05
+        assert found["unchanged passes"] == 1

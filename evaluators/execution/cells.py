@@ -13,7 +13,7 @@ from langchain_core.prompt_values import PromptValue, StringPromptValue
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import RunnableBinding, RunnableSequence
 
-from ensprompt_chains import hold_out
+from ensprompt_chains import ClassificationChain, hold_out
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.concurrency import map_concurrently
 from ensprompt_chains.models.backend import Backend, Model
@@ -99,6 +99,11 @@ class Cell:
         """Do what must come before the first item is asked."""
 
     @property
+    def only_generates(self) -> bool:
+        """Whether any copy of the model could answer its requests."""
+        return type(self) is Cell and self._spelling is None
+
+    @property
     def has_own_steps(self) -> bool:
         """Whether the chain is more than a template, a model and our parser."""
         return bool(
@@ -121,9 +126,12 @@ class Cell:
             for i, one in zip(positions, renderings, strict=True)
         ]
 
+    def count_tokens(self, request: Request) -> int:
+        return self.backend.count_tokens(request.value[0] if self._spelling else request.value)
+
     def ask(self, requests: Sequence[Request]) -> list[Outcome]:
         values = [one.value for one in requests]
-        if type(self.backend) is not Backend:
+        if type(self.backend) is not Backend or isinstance(self.chain, ClassificationChain):
             return self.model.ask(values)
         with self._guarded(requests[0].position):  # Arbitrary code, which takes one at a time.
             return self.model.ask(values)

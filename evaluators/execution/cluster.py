@@ -124,7 +124,7 @@ def device() -> str:
 def executor(cell: Cell) -> Executor:
     """A server does its own work, and its key has no business on other machines."""
     is_hosted = not cell.backend.is_local and secrets_of(cell.backend.runnable)
-    return Executor(cell) if is_hosted else Workers(cell)
+    return Workers(cell) if cell.only_generates and not is_hosted else Executor(cell)
 
 
 def _without_options(model: Model) -> Model:

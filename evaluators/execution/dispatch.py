@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple
 
+from ensprompt_chains import InputError
 from ensprompt_chains.concurrency import caller_loop, with_caller_loop
 from ensprompt_chains.models.backend import Backend
 from evaluators.execution.calls import Outcome
@@ -26,8 +27,9 @@ class Executor:
 
     def __init__(self, cell: Cell) -> None:
         self.backend: Backend = cell.backend
+        self.model_name, self.is_free = cell.model_name, cell.is_reference
         #: How many batches are in flight at once.
-        self.concurrency = 1 if cell.backend.is_local else cell.concurrency
+        self.concurrency = cell.concurrency
 
     def ask(self, cell: Cell, requests: Sequence[Request]) -> list[Outcome]:
         return cell.ask(requests)
@@ -64,6 +66,9 @@ class Dispatcher:
         self.calls = 0
         #: Whether so many calls failed in a row that the rest were not made.
         self.gave_up = False
+        #: Why a cell was passed over.
+        self.notes: list[str] = []
+        self._passed_over: set[Cell] = set()
         self._missing = self._find_missing(work)
         self._next: _Batch | None = None
         self._asked: set[bytes] = set()
@@ -71,8 +76,9 @@ class Dispatcher:
 
     def has_work(self) -> bool:
         """Whether any call is still to be made."""
-        if self._next is None or not self._next.requests:
-            self._next = next(self._missing, None)
+        if self._next is None or not self._next.requests or self._next.cell in self._passed_over:
+            wanted = (one for one in self._missing if one.cell not in self._passed_over)
+            self._next = next(wanted, None)
         return self._next is not None
 
     def run(self, max_calls: int | None = None) -> None:
@@ -81,6 +87,8 @@ class Dispatcher:
         with closing(_InFlight(self.executor)) as batches:
             try:
                 while self.has_work() and self.calls != limit and not self.gave_up:
+                    if not self._prepare(limit):
+                        continue
                     if len(batches) < self.executor.concurrency:
                         batches.send(self._take(limit))
                     if len(batches) >= self.executor.concurrency or batches.has_arrivals:
@@ -94,9 +102,25 @@ class Dispatcher:
                         self._save(batches, left)
                 raise
 
+    def _prepare(self, limit: int | None) -> bool:
+        """Fit the next cell's chain, if it needs that. False if the cell has to be passed over."""
+        assert self._next is not None
+        cell = self._next.cell
+        try:
+            calls = cell.calls_to_prepare
+            if limit is not None and self.calls + calls >= limit:
+                raise InputError(f"Its fit takes {calls:,} calls. Raise the limit of calls.")
+            self.calls += calls
+            cell.prepare()
+        except Exception as error:
+            cause = cell.model.failure(error).error
+            self.notes.append(f"{cell.name} was not run on {cell.task.name}. {cause}")
+            self._passed_over.add(cell)
+        return cell not in self._passed_over
+
     def _take(self, limit: int | None) -> _Batch:
         assert self._next is not None
-        size = self.executor.backend.batch_size
+        size = self._next.cell.batch_size
         size = size if limit is None else min(size, limit - self.calls)
         batch = self._next._replace(requests=self._next.requests[:size])
         del self._next.requests[:size]

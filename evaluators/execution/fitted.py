@@ -56,7 +56,7 @@ class ClassifierCell(Cell):
         model, self.chain = self.chain, RunnableLambda(str)
         super().__post_init__()
         self._model = None if self.is_reference else model
-        self.backend = backend_for(model)
+        self.backend, self.model = backend_for(model), Caller(model)
         self.batch_size, self.concurrency = TURN, 1
 
     def key(self, keys: ModelKeys) -> ModelKey:
@@ -92,6 +92,10 @@ class ClassifierCell(Cell):
                 if path:
                     fitted.save(path)
         self._fitted = list(map(Caller, chains))
+
+    @property
+    def has_own_steps(self) -> bool:
+        return False
 
     def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
         inputs = {i: self.task.items[i].inputs for i in positions}

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib import metadata
 from itertools import groupby
@@ -14,6 +14,7 @@ from ensprompt_chains import ModelError
 from ensprompt_chains.concurrency import map_concurrently
 from evaluators.execution.cells import TURN, Cell, in_turns
 from evaluators.execution.dispatch import Dispatcher, Executor, Work
+from evaluators.execution.order import run_in_order
 from evaluators.metrics.named import Metrics
 from evaluators.results.findings import Findings, read_findings
 from evaluators.results.scoring import ScoredCell, Scorer
@@ -72,18 +73,18 @@ class Runner:
         executor: Callable[[Cell], Executor] = Executor,
     ) -> tuple[Findings, list[ScoredCell]]:
         """Make whichever of the cells' calls the store lacks, model by model, and score them."""
-        models = [list(own) for _, own in groupby(cells, lambda cell: cell.model_name)]
-        executors = [executor(own[0]) for own in models]
+        stages = [list(own) for _, own in groupby(cells, lambda one: (one.model_name, type(one)))]
+        executors = [executor(own[0]) for own in stages]
         self.add(cells)
         run = self.record(title, cells)
         # A small budget is spread over the variants, or nothing could be compared.
-        turn = TURN if max_calls is None else min(TURN, max_calls // len(models[0]) or 1)
+        turn = TURN if max_calls is None else min(TURN, max_calls // len(stages[0]) or 1)
         with progress_bar("", sum(len(cell.task.items) for cell in cells)) as bar:
-            dispatchers = {
-                own[0].model_name: self.dispatcher(one, in_turns(own, turn), bar.update)
-                for one, own in zip(executors, models, strict=True)
-            }
-            notes = _run_in_order(dispatchers, max_calls, bar.set_description)
+            dispatchers = [
+                self.dispatcher(one, in_turns(own, turn), bar.update)
+                for one, own in zip(executors, stages, strict=True)
+            ]
+            notes = run_in_order(dispatchers, max_calls, bar.set_description)
         for cell in cells:
             self.finish(cell, range(len(cell.task.items)))
         return self.conclude(run, notes)
@@ -91,9 +92,7 @@ class Runner:
     def add(self, cells: Sequence[Cell]) -> None:
         """Add cells to the store, and save their recipes."""
         for cell in cells:
-            cell.model_id = self.store.add_model(
-                self._keys.of(cell.backend.runnable, cell.parser.stop)
-            )
+            cell.model_id = self.store.add_model(cell.key(self._keys))
             cell.id = self.store.add_cell(self._task_id(cell.task), cell.model_id, self._row(cell))
 
     def record(
@@ -109,7 +108,7 @@ class Runner:
             for name in _PACKAGES
             for one in metadata.distributions(name=name)
         }
-        models = {cell.model_name: cell for cell in cells}.values()
+        models = {cell.model_name: cell for cell in cells if not cell.is_reference}.values()
         run = RunRow(
             title=title,
             started=self._started,
@@ -161,8 +160,9 @@ class Runner:
         findings, scored = read_findings(
             self.store, run, self.folder, self._metrics, objects=self._objects, notes=notes
         )
-        error = next(filter(None, (one.first_error for one in scored)), None)
-        if error and not any(one.has_replies for one in scored):
+        variants = [one for one in scored if not one.cell.row.is_reference]
+        error = next(filter(None, (one.first_error for one in variants)), None)
+        if error and not any(one.has_replies for one in variants):
             raise ModelError(f"All calls failed. The first: {error}")
         if self.folder is not None:
             from evaluators.report.page import write_report  # matplotlib is slow to import.
@@ -193,8 +193,10 @@ class Runner:
             model=cell.model_name,
             metric=self._metric_names[cell.task.name],
             parser=ParserRow(**cell.parser.model_dump()),
+            is_reference=cell.is_reference,
             has_steps_after=cell.after is not None,
-            revision=uuid4().hex,  # Code may have changed unseen, and earlier results must stay.
+            # Code may have changed unseen, and earlier results must stay.
+            revision="" if cell.is_reference else uuid4().hex,
         )
         if (variant := cell.variant) is None:
             return row
@@ -208,7 +210,7 @@ class Runner:
                 **recipe.model_dump(include={"format", "cot", "seed"}),
             ),
             "recipe": recipe.model_dump(mode="json"),
-            "recipe_file": cell.recipe_name and self._recipes.save(variant, cell.recipe_name),
+            "recipe_file": cell.save_recipe(self._recipes),
             "needs_prompt": recipe.needs_prompt,
             "revision": self._recipes.digest(variant.examples) if is_data else row.revision,
         }
@@ -225,33 +227,3 @@ class Runner:
                 f"{cell.model_name} does not decode greedily, so another run may score otherwise."
             )
         return None
-
-
-def _run_in_order(
-    dispatchers: dict[str, Dispatcher], max_calls: int | None, announce: Callable[[str], object]
-) -> list[str]:
-    """Run the models one after another, and say why any work was left undone."""
-
-    def calls_left() -> int | None:
-        made = sum(one.calls for one in dispatchers.values())
-        return None if max_calls is None else max_calls - made
-
-    needed = {name: one for name, one in dispatchers.items() if one.has_work() and max_calls != 0}
-    for one in needed.values():
-        one.executor.backend.check_connection()
-    # Only a call shows a bad key, name or quota, so a later model's first call comes early.
-    for one in list(needed.values())[1:]:
-        if not one.executor.backend.is_local and calls_left() != 0:
-            one.run(1)
-    for name, one in needed.items():
-        announce(name)
-        with closing(one.executor):
-            one.run(calls_left())
-    notes = [
-        f"The run left {name} after many failed calls in a row."
-        for name, one in dispatchers.items()
-        if one.gave_up
-    ]
-    if any(one.has_work() and not one.gave_up for one in dispatchers.values()):
-        notes.append("The run stopped at its limit of calls. Run it again to go on.")
-    return notes

@@ -1,22 +1,22 @@
 """The one path from a stored reply to its answer and its score. No model is needed."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, fields
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from ensprompt_chains import EnspromptError, InputError
+from ensprompt_chains import Decision, EnspromptError, InputError
 from ensprompt_chains.answers.output_parser import ReplyParser
 from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.metrics.named import is_custom
 from evaluators.store.database import Store
 from evaluators.store.keys import to_json
-from evaluators.store.rows import StoredCell, Trial
+from evaluators.store.rows import StoredCell, TaskRow, Trial
 from evaluators.tasks.task import Item
 
 
@@ -34,6 +34,8 @@ class ScoredCell:
     has_replies: bool
     #: The first error of each kind of fault.
     first_errors: dict[str, str]
+    #: By position and label, where the chain gives them.
+    probabilities: dict[int, dict[str, float]]
 
     @property
     def first_error(self) -> str | None:
@@ -61,12 +63,15 @@ class Scorer:
         trials = self.store.trials(cell.id, positions, metric=stored_as)
         reader, counts = _Reader(cell, self.metric), Counter[str]()
         answers: dict[int, Any] = {}
+        probabilities: dict[int, dict[str, float]] = {}
         for trial in trials:
             outcome: str | None = trial.fault
             is_finished = trial.output is not None or not cell.row.has_steps_after
             if outcome is None and trial.reply is not None and is_finished:
                 output = self._output(cell, trial)
                 answers[trial.position], outcome = reader.read(trial, output, items[trial.position])
+                if own := reader.probabilities(output, items[trial.position]):
+                    probabilities[trial.position] = own
             elif outcome not in (None, "service"):  # What the chain did wrong counts against it.
                 answers[trial.position] = None
             counts["errors" if outcome == "service" else outcome or "answered"] += 1
@@ -79,12 +84,13 @@ class Scorer:
         scored = [trial for trial in trials if trial.position in answers]
         return ScoredCell(
             cell,
-            self._statistics(cell, items, scored, answers, stored_as),
+            self._statistics(cell, items, scored, answers, probabilities, stored_as),
             answers,
             errors={trial.position: trial.error for trial in trials if trial.error is not None},
             counts=counts,
             has_replies=any(one.reply is not None or one.fault == "unparsed" for one in trials),
             first_errors={one.fault: one.error or "" for one in reversed(trials) if one.fault},
+            probabilities=probabilities,
         )
 
     def _output(self, cell: StoredCell, trial: Trial) -> Any:
@@ -99,6 +105,7 @@ class Scorer:
         items: Sequence[Item],
         trials: Sequence[Trial],
         answers: Mapping[int, Any],
+        probabilities: Mapping[int, Mapping[str, float]],
         stored_as: str,
     ) -> Array:
         shown = {
@@ -118,6 +125,8 @@ class Scorer:
                     kind=cell.task.kind,
                     given_target=items[i].given_target,
                     failed=trial.fault is not None,
+                    labels=_labels(cell.task),
+                    probabilities=probabilities.get(i),
                 )
                 for i, trial in new.items()
             ]
@@ -150,6 +159,17 @@ class Scorer:
         return statistics in ([trial.score], [-np.inf])
 
 
+def _labels(task: TaskRow) -> Sequence[str]:
+    return ("no", "yes") if task.kind == "yes_no" else task.labels or ()
+
+
+def _as_decision(output: Any) -> Decision | None:
+    """A classifier's output, which the store gives back as a dict."""
+    if isinstance(output, dict) and output.keys() == {one.name for one in fields(Decision)}:
+        return Decision(**output)
+    return output if isinstance(output, Decision) else None
+
+
 def with_worst_scores(statistics: Sequence[Array]) -> list[Array]:
     """A user's function cannot score a failure, which gets zero or the lowest score below that."""
     worst = min(float(np.min(one, where=np.isfinite(one), initial=0)) for one in statistics)
@@ -162,6 +182,7 @@ class _Reader:
     def __init__(self, cell: StoredCell, metric: Metric) -> None:
         self._cell, self._takes_objects = cell, metric.takes_objects
         self._parser = lru_cache(maxsize=1)(self._new_parser)
+        self._canonical = cache(lambda label, choices: self._parser(choices).read(label)[0] or label)
 
     def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
         """The answer, and `cut_off` or `unparsed` if it is incomplete or missing."""
@@ -175,6 +196,14 @@ class _Reader:
         answer, cut_off = parser.read(output or "", cut_off=bool(trial.cut_off) and is_raw)
         return answer or None, "cut_off" if cut_off else None if answer else "unparsed"
 
+    def probabilities(self, output: Any, item: Item) -> dict[str, float]:
+        """By the labels as the targets spell them. Empty unless the output is a decision."""
+        found: dict[str, float] = defaultdict(float)
+        if decision := _as_decision(output):
+            for label, probability in decision.probabilities.items():
+                found[self._canonical(str(label), tuple(item.choices or ()))] += probability
+        return dict(found)
+
     def _new_parser(self, choices: tuple[str, ...]) -> ReplyParser:
         task = self._cell.task
         return ReplyParser(
@@ -183,6 +212,8 @@ class _Reader:
 
     def _answer_in(self, output: Any, item: Item) -> str | None:
         """The text of a number, or of an object's field: the target's, or else its only one."""
+        if decision := _as_decision(output):
+            output = decision.label
         value: Any = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
             value = value[0].get("args", value)  # One tool call.

@@ -10,6 +10,7 @@ from typing import Any
 
 from ensprompt_chains.models.registry import backend_named
 from evaluators.execution.cells import Cell, in_turns
+from evaluators.execution.fitted import ClassifierCell
 from evaluators.store.database import FILE_NAME, NotBegunError, Store, open_store
 from evaluators.store.keys import ModelKeys
 from evaluators.store.rows import Reply
@@ -79,7 +80,7 @@ def dry_run(
 ) -> Forecast:
     """Check a study, and count the calls and tokens that `run_study` would still pay for."""
     with placed(study.models, ray) as (models, _):
-        cells = plan(study, list(map(_with_any_key, models)))
+        cells = [one for one in plan(study, list(map(_with_any_key, models))) if not one.is_reference]
     with ExitStack() as stack:
         store = stack.enter_context(open_store(None, to_run=True))
         if out is not None and Path(out, FILE_NAME).is_file():
@@ -87,7 +88,7 @@ def dry_run(
                 store = stack.enter_context(open_store(Path(out), to_run=False))
         keys, counted = ModelKeys(), set[bytes]()
         for cell in cells:
-            cell.model_id = store.find_model(keys.of(cell.backend.runnable, cell.parser.stop))
+            cell.model_id = store.find_model(cell.key(keys))
         by_model = groupby(cells, lambda cell: cell.model_name)
         return Forecast([_count(list(own), store, counted) for _, own in by_model])
 
@@ -105,9 +106,11 @@ def _with_any_key(model: ModelOptions) -> ModelOptions:
 def _count(cells: Sequence[Cell], store: Store, counted: set[bytes]) -> ModelForecast:
     row = ModelForecast(cells[0].model_name, input_is_exact=cells[0].backend.has_tokenizer)
     row.replies = sum(len(cell.task.items) for cell in cells)
+    row.input_is_exact &= not any(isinstance(cell, ClassifierCell) for cell in cells)
+    begun: set[Cell] = set()
     with progress_bar(row.model, row.replies, unit=" prompts") as bar:
         for cell, positions in in_turns(cells):
-            longest = cell.backend.max_tokens
+            longest = cell.backend.max_tokens if cell.only_generates else 1
             for request in cell.requests(positions):
                 if isinstance(request, Reply):
                     row.unaskable += 1
@@ -115,8 +118,10 @@ def _count(cells: Sequence[Cell], store: Store, counted: set[bytes]) -> ModelFor
                 stored = store.reply(request.key)
                 if request.key not in counted and (stored is None or stored.error):
                     counted.add(request.key)
-                    row.calls += 1
-                    row.input_tokens += cell.backend.count_tokens(request.value)
-                    row.max_output_tokens = longest and (row.max_output_tokens or 0) + longest
+                    calls = 1 if cell in begun else 1 + cell.calls_to_prepare
+                    begun.add(cell)
+                    row.calls += calls
+                    row.input_tokens += calls * cell.count_tokens(request)
+                    row.max_output_tokens = longest and (row.max_output_tokens or 0) + calls * longest
             bar.update(len(positions))
     return row

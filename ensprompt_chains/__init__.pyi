@@ -12,6 +12,7 @@ from .errors import InputError as InputError
 from .errors import MissingExtraError as MissingExtraError
 from .errors import ModelError as ModelError
 from .errors import ModelUnavailableError as ModelUnavailableError
+from .files import as_examples as as_examples
 from .files import match_columns as match_columns
 from .files import read_examples as read_examples
 from .files import unify_labels as unify_labels

@@ -1,7 +1,9 @@
 """The kinds of answer: how each is parsed, asked for and compared with its target."""
 
+import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -11,12 +13,17 @@ from .cleaning import Reply, clean_reply, first_code_block
 from .code import is_code, same_code
 from .final_answer import final_answer
 from .finish_reasons import is_cut_off
+from .label_sets import LabelSetReader, joined
 from .labels import LabelFinder, OptionFinder
 from .mentions import Finder
 from .numbers import find_dates, find_numbers
+from .objects import comparable_json, read_object, read_tool_calls, to_json
 from .ratings import RatingFinder, scale_values
 
-AnswerKind = Literal["choice", "number", "yes_no", "date", "label", "text", "code"]
+AnswerKind = Literal[
+    "choice", "number", "yes_no", "date", "label", "text", "code",
+    "rating", "label_set", "object", "tool_calls",
+]  # fmt: skip
 Choices = tuple[str, ...]
 
 _YES_NO = LabelFinder({"yes": "yes", "true": "yes", "no": "no", "false": "no"})
@@ -45,6 +52,24 @@ def _same_text(answer: Any, target: Any) -> bool:
     return _same_prose(answer, target) if is_prose else _same_code(answer, target)
 
 
+def _same_object(answer: str, target: str) -> bool:
+    return bool(comparable_json(json.loads(answer)) == comparable_json(json.loads(target)))
+
+
+def _same_items(answer: str, target: str) -> bool:
+    """Equal lists, apart from their order."""
+    first, second = (Counter(map(comparable_json, json.loads(one))) for one in (answer, target))
+    return first == second
+
+
+def _show_json(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def _show_labels(value: Any) -> str:
+    return value if isinstance(value, str) else joined(list(map(str, value)))
+
+
 class Kind(NamedTuple):
     #: From a cleaned reply and the choices to a canonical answer.
     parse: Callable[[Reply, Choices], ParsedReply]
@@ -52,11 +77,18 @@ class Kind(NamedTuple):
     instruction: Callable[[Sequence[str]], str]
     #: Whether an answer is right, given its target.
     matches: Callable[[Any, Any], bool] = _same_prose
+    #: From a target, as the user's data has it, to its text in a prompt.
+    show: Callable[[Any], str] = str
+    #: For a kind whose answers are lists or dicts, from one to its canonical form, which is JSON.
+    from_value: Callable[[Any, Choices], str | None] | None = None
+
+    def value(self, answer: str | None) -> Any:
+        """A canonical answer as a chain returns it."""
+        return json.loads(answer) if self.from_value and answer is not None else answer
 
 
 def _pick(reply: Reply, find: Finder, *, closed: bool) -> ParsedReply:
-    answer = final_answer(reply.text, find, closed=closed, cut_off=reply.cut_off)
-    return ParsedReply(answer, reply.cut_off and answer is None)
+    return _whole(final_answer(reply.text, find, closed=closed, cut_off=reply.cut_off), reply)
 
 
 _option_finder = lru_cache(maxsize=256)(OptionFinder)
@@ -114,6 +146,44 @@ def _parse_code(reply: Reply, _: Choices) -> ParsedReply:
     return ParsedReply(_CODE_PREAMBLE.sub("", reply.text).rstrip() or None, reply.cut_off)
 
 
+def _parse_rating(reply: Reply, scale: Choices) -> ParsedReply:
+    parsed, values = _pick(reply, _number_finder(scale), closed=False), scale_values(scale)
+    is_off_scale = (
+        parsed.answer and values and not min(values) <= float(parsed.answer) <= max(values)
+    )
+    return ParsedReply(None, cut_off=False) if is_off_scale else parsed
+
+
+def _ask_for_rating(scale: Sequence[str]) -> str:
+    values = scale_values(scale)
+    return "answer with a rating" + (f" from {min(values):g} to {max(values):g}" if values else "")
+
+
+_label_set_reader = lru_cache(maxsize=256)(LabelSetReader)
+
+
+def _parse_label_set(reply: Reply, labels: Choices) -> ParsedReply:
+    if not labels:
+        raise InputError("Reading a set of labels needs the labels. Pass them as choices=[...].")
+    found = _label_set_reader(labels).read(reply.text, cut_off=reply.cut_off)
+    return _whole(None if found is None else to_json(sorted(found)), reply)
+
+
+def _label_set_of(value: Any, labels: Choices) -> str | None:
+    if not isinstance(value, list | tuple | set | frozenset):
+        return None
+    return to_json(sorted({_label_set_reader(labels).spelled(str(one)) for one in value}))
+
+
+def _parse_tool_calls(reply: Reply, _: Choices) -> ParsedReply:
+    calls = read_tool_calls(reply.text) if reply.text else None
+    return _whole(None if reply.cut_off and calls == "[]" else calls, reply)
+
+
+def _whole(answer: str | None, reply: Reply) -> ParsedReply:
+    return ParsedReply(answer, reply.cut_off and answer is None)
+
+
 ANSWER_KINDS: dict[AnswerKind, Kind] = {
     "choice": Kind(_parse_choice, lambda _: "answer with the letter of the correct option"),
     "number": Kind(
@@ -131,6 +201,28 @@ ANSWER_KINDS: dict[AnswerKind, Kind] = {
     "label": Kind(_parse_label, lambda labels: f"answer with one of: {', '.join(labels)}"),
     "text": Kind(_parse_text, lambda _: "give your answer", _same_text),
     "code": Kind(_parse_code, lambda _: "give your answer as code only", _same_code),
+    "rating": Kind(_parse_rating, _ask_for_rating),
+    "label_set": Kind(
+        _parse_label_set,
+        lambda labels: f"answer with all that apply of: {joined(labels)}",
+        _same_items,
+        _show_labels,
+        _label_set_of,
+    ),
+    "object": Kind(
+        lambda reply, _: _whole(read_object(reply.text), reply),
+        lambda _: "answer with JSON only",
+        _same_object,
+        _show_json,
+        lambda value, _: read_object(value),
+    ),
+    "tool_calls": Kind(
+        _parse_tool_calls,
+        lambda _: "answer with the tool calls to make",
+        _same_items,
+        _show_json,
+        lambda value, _: read_tool_calls(value),
+    ),
 }
 
 
@@ -142,8 +234,8 @@ def parse_reply(reply: Reply, kind: AnswerKind, choices: Choices) -> ParsedReply
 def extract_answer(text: str, kind: AnswerKind, choices: Sequence[str] | None = None) -> str | None:
     """The answer that a reply gives, in canonical form, or None if it gives none.
 
-    `choices` are the labels of a `label` answer, the option texts of a `choice` in order, or the
-    values that a `number` is known to take.
+    `choices` are the labels of a `label` or `label_set`, the option texts of a `choice` in order,
+    or the values that a `number` or `rating` takes. The canonical form of a list or dict is JSON.
     """
     if kind not in tuple(ANSWER_KINDS):
         raise unknown("kind of answer", kind, ANSWER_KINDS)

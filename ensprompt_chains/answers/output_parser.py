@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig, run_in_executor
 
 from .cleaning import Cleaner, Reply, answer_start, strip_thinking
 from .finish_reasons import CutOffText, finish_reason, is_cut_off, reply_text
-from .kinds import AnswerKind, ParsedReply, parse_reply
+from .kinds import ANSWER_KINDS, AnswerKind, ParsedReply, parse_reply
 
 # Cleaning reads a stream's whole text, so it is redone only once the text has grown this much.
 _MIN_GROWTH = 1.005
@@ -45,9 +45,11 @@ class ReplyParser(BaseTransformOutputParser[Any]):
         if not isinstance(output, str | BaseMessage):
             return output
         calls = output.tool_calls if isinstance(output, AIMessage) else []
-        if calls and not strip_thinking(Reply(_text_of(output))).text.strip():
+        wants_calls = self.kind == "tool_calls"
+        if calls and (wants_calls or not strip_thinking(Reply(_text_of(output))).text.strip()):
             return calls
-        return self.read(reply_text(output), cut_off=cut_off or is_cut_off(output)).answer
+        answer = self.read(reply_text(output), cut_off=cut_off or is_cut_off(output)).answer
+        return ANSWER_KINDS[self.kind or "text"].value(answer)
 
     def parse_result(self, result: list[Generation], *, partial: bool = False) -> Any:
         first = result[0]

@@ -10,6 +10,8 @@ from langchain_core.prompts import ChatPromptTemplate
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files import as_examples
+from ensprompt_chains.files.shapes import shape_of
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.stock import FewShot
@@ -40,8 +42,10 @@ class FewShotMiddleware(AgentMiddleware):
         if isinstance(source, FewShot):
             prompt = EnsembleChatPromptTemplate.from_prompt(source, **options)
         else:
-            if source is not None:
-                options["examples" if isinstance(source, list) else "example_selector"] = source
+            if isinstance(source, BaseExampleSelector):
+                options["example_selector"] = source
+            elif (examples := options.get("examples", source)) is not None:
+                options["examples"] = list(as_examples(examples))
             if "example_prompt" not in options:
                 options["example_prompt"] = _as_turns(options)
             prompt = EnsembleChatPromptTemplate(**options)
@@ -91,6 +95,8 @@ def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
         fields = {key: value for key, value in example.items() if key != "heading"}
         asked = QueryFields.of(fields, source.input_keys, source.sample(SAMPLE_SIZE)).keys
         answered = [key for key in fields if key not in asked]
+        if shape := shape_of(fields):
+            answered = [shape.target]
         if len(asked) == len(answered) == 1:
             return ChatPromptTemplate([("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")])
     raise InputError(

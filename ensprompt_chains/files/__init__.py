@@ -10,13 +10,14 @@ from typing import Any
 from ..errors import InputError, look_up
 from .columns import match_columns, unify_labels
 from .delimited import read_delimited
+from .memory import as_examples
 from .parquet import read_parquet
 from .records import read_json, read_json_lines
 from .source import check_file_size
 from .table import Table
 from .workbook import read_workbook
 
-__all__ = ["match_columns", "read_examples", "unify_labels"]
+__all__ = ["as_examples", "match_columns", "read_examples", "unify_labels"]
 
 
 _READERS: dict[str, Callable[[Path, Sequence[str]], Table]] = {
@@ -33,10 +34,11 @@ _READERS: dict[str, Callable[[Path, Sequence[str]], Table]] = {
 def read_examples(
     path: str | PathLike[str], *, columns: Sequence[str] = ()
 ) -> list[dict[str, Any]]:
-    """Read every row and column of a CSV, TSV, JSON, JSONL, Parquet or xlsx file as text.
+    """Read every row and column of a CSV, TSV, JSON, JSONL, Parquet or xlsx file.
 
-    `columns` must exist and have a value in every row. They match in any case and come back
-    spelled as given. Blank rows are skipped; any other row is returned or is an `InputError`.
+    `columns` must exist and have a value in every row. They match in any case, or by a dotted path,
+    and come back spelled as given. Blank rows are skipped; any other row is returned or is an
+    `InputError`. Chat logs and LangSmith exports gain the fields that a prompt needs.
     """
     file = Path(path).expanduser()
     try:

@@ -2,9 +2,10 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import dropwhile, pairwise
 from statistics import median_low
+from typing import Any
 
 from ..errors import InputError, unknown
 
@@ -38,6 +39,25 @@ def _match(wanted: str, names: list[str]) -> str:
 def _column_key(name: str) -> str:
     """The form in which column names are compared."""
     return " ".join(_fold(name).split())
+
+
+def by_folded_key(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """A record under keys in lower case, for looking up the names that a shape prescribes."""
+    return {str(key).strip().casefold(): value for key, value in record.items()}
+
+
+def value_at(value: Any, name: str) -> Any:
+    """The field of this name, or else the one at a path such as `answers.text.0`, or None."""
+    if isinstance(value, Mapping) and (name in value or "." not in name):
+        return value.get(name)
+    for step in name.split("."):
+        if isinstance(value, Mapping):
+            value = value[step] if step in value else by_folded_key(value).get(step.casefold())
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value
 
 
 def unify_labels(values: Iterable[str]) -> list[str]:

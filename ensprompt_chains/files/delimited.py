@@ -53,7 +53,7 @@ def read_delimited(path: Path, columns: Sequence[str], *, delimiters: str) -> Ta
     header, body = head[start], head[start + 1 :]
     # Some exporters end every row but the header with a delimiter.
     width = max(len(header[1]), min((len(cells) for _, cells in body if any(cells)), default=0))
-    return Table(header[1], _aligned(chain(body, rows), header, width), "line")
+    return Table(header[1], _aligned(chain(body, rows), header, width), "line", is_all_text=True)
 
 
 def _fit(

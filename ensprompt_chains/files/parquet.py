@@ -7,13 +7,14 @@ from typing import Any
 
 from ..errors import InputError, require
 from .source import check_size, open_bytes
-from .table import Table, as_text
+from .table import Table
+from .values import as_cell
 
 _ROWS_AT_ONCE = 256
 
 
 def read_parquet(path: Path, columns: Sequence[str]) -> Table:
-    """Read every column as text."""
+    """Read every column."""
     require("eval", "pyarrow")
     import pyarrow.parquet
 
@@ -29,7 +30,7 @@ def read_parquet(path: Path, columns: Sequence[str]) -> Table:
     except pyarrow.ArrowException as error:
         raise InputError(f"This is not a whole Parquet file ({error}). Export it again.") from None
     cells = zip(*map(_cells, table.column_names, table.columns), strict=True)
-    return Table(as_text(table.column_names), enumerate(map(list, cells), 1), "row")
+    return Table(list(map(as_cell, table.column_names)), enumerate(map(list, cells), 1), "row")
 
 
 def _cells(name: str, column: Any) -> list[Any]:
@@ -37,6 +38,6 @@ def _cells(name: str, column: Any) -> list[Any]:
         # Widened directly, 1.1 would read as 1.100000023841858.
         column = column.cast("string").cast("float64")
     try:
-        return [as_text(value) for value in column.to_pylist()]
+        return [as_cell(value) for value in column.to_pylist()]
     except UnicodeDecodeError:
         raise InputError(f"Column {name!r} is not UTF-8 text. Export without it.") from None

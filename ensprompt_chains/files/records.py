@@ -1,35 +1,20 @@
 """JSON and JSON Lines."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from .source import read_lines
-from .table import Row, Table, as_text, well_formed
-
-# Every row gets every key, so keys that differ from row to row would cost rows squared.
-MAX_KEYS = 1_000
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = {well_formed(key).strip(): value for key, value in pairs}
-    if len(record) < len(pairs):
-        [(key, _)] = Counter(well_formed(key).strip() for key, _ in pairs).most_common(1)
-        raise ValueError(f"An object has the key {key!r} twice")
-    return record
-
-
-# Numbers keep their spelling. NaN, which is how pandas spells a gap, becomes a float and then "".
-_decode = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_object).decode
+from .table import Row, Table, check_key_count, in_row
+from .values import as_cell, decode
 
 
 def read_json(path: Path, columns: Sequence[str]) -> Table:
     """Read a list of objects, or an object with one such list."""
     try:
-        document = _decode("".join(read_lines(path)))
+        document = decode("".join(read_lines(path)))
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
@@ -68,7 +53,7 @@ def _decode_lines(path: Path) -> Iterator[tuple[int, Any]]:
         if line.isspace():
             continue
         try:
-            yield number, _decode(line)
+            yield number, decode(line)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"Line {number} is not valid JSON: {getattr(error, 'msg', error)}. "
@@ -86,12 +71,11 @@ def _tabulate(records: Iterable[tuple[int, Any]], unit: str) -> Table:
                 'Write each example as {"text": "...", "label": "..."}.'
             )
         keys.update(dict.fromkeys(record))
-        if len(keys) > MAX_KEYS:
-            raise InputError(
-                f"There are over {MAX_KEYS:,} keys by {unit} {number}. "
-                "Use the same keys in every object."
-            )
-        rows.append((number, [as_text(record.get(key)) for key in keys]))
+        check_key_count(len(keys), unit, number)
+        try:
+            rows.append((number, [as_cell(record.get(key)) for key in keys]))
+        except InputError as error:
+            raise in_row(error, unit, number) from None
     if not keys:
         raise InputError("There are no examples. Add some.")
     return Table(list(keys), rows, unit)

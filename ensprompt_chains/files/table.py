@@ -1,17 +1,20 @@
-"""From numbered rows of cells, whatever the format, to checked examples of text."""
+"""From numbered rows of cells, whatever the format, to checked examples."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, time
 from itertools import zip_longest
 from typing import Any
 
 from ..errors import MAX_CHARACTERS, InputError, check_text
-from .columns import match_columns
+from .columns import has_columns, match_columns, value_at
+from .shapes import Example, no_exchange, reshaped, shape_of
+from .values import as_cell, written_in
 
 Row = tuple[int, list[Any]]
 
+# Every row gets every key, so keys that differ from row to row would cost rows squared.
+MAX_KEYS = 1_000
 _GAPS_SHOWN = 5
 
 
@@ -22,44 +25,72 @@ class Table:
     header: list[str]
     rows: Iterable[Row]
     unit: str
+    #: Whether the format has only text, so that a list or an object is written out in its cell.
+    is_all_text: bool = False
 
-    def examples(self, columns: Sequence[str]) -> list[dict[str, Any]]:
+    def examples(self, columns: Sequence[str]) -> list[Example]:
         """One dict for each row that is not blank, with a value in each of `columns`."""
-        names = self._names(columns)
-        examples = []
-        gaps: list[tuple[int, str]] = []
+        examples = self._records()
+        if self.is_all_text:
+            for name in next(iter(examples.values())):
+                self._read_structures(examples, name)
+        examples = _with_columns(self._reshaped(examples), columns)
+        # An empty list or dict is a value.
+        if gaps := [
+            (n, name) for n, one in examples.items() for name in columns if one[name] == ""
+        ]:
+            raise self._gaps_error(gaps)
+        return list(examples.values())
+
+    def _records(self) -> dict[int, Example]:
+        names = [name or f"column {place}" for place, name in enumerate(self.header, 1)]
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise InputError(f"{count} columns are named {name!r}. Rename all but one.")
+        records = {}
         for number, cells in self.rows:
             if not any(cells):
                 continue
             if (longest := max(map(len, cells))) > MAX_CHARACTERS:
                 check_text(longest, f"A value in {self.unit} {number}")
-            example = dict(zip_longest(names, cells[: len(names)], fillvalue=""))
-            examples.append(example)
-            for column in columns:
-                if example[column] == "":  # An empty list or dict is a value.
-                    gaps.append((number, column))
-        if gaps:
-            raise self._gaps_error(gaps)
-        if not examples:
+            records[number] = dict(zip_longest(names, cells[: len(names)], fillvalue=""))
+        if not records:
             raise InputError("There are no rows under the header. Add some examples.")
         for name, written in zip(names, self.header, strict=True):
-            if not written and not any(example[name] for example in examples):
-                for example in examples:
-                    del example[name]
-        return examples
+            if not written and not any(record[name] for record in records.values()):
+                for record in records.values():
+                    del record[name]
+        return records
 
-    def _names(self, columns: Sequence[str]) -> list[str]:
-        names = [name or f"column {place}" for place, name in enumerate(self.header, 1)]
-        for name, count in Counter(names).items():
-            if count > 1:
-                raise InputError(f"{count} columns are named {name!r}. Rename all but one.")
-        spelling: dict[str, str] = {}
-        for wanted, name in match_columns(columns, names).items():
-            if spelling.setdefault(name, wanted) != wanted:
-                raise InputError(
-                    f"{spelling[name]!r} and {wanted!r} are the same column. Spell it one way."
-                )
-        return [spelling.get(name, name) for name in names]
+    def _read_structures(self, records: dict[int, Example], name: str) -> None:
+        """Decode a column if it holds only lists and objects. Among other text, "[1]" is text."""
+        values = {}
+        for number, record in records.items():
+            try:
+                values[number] = record[name] and written_in(record[name])
+            except InputError as error:
+                raise in_row(error, self.unit, number) from None
+            if values[number] is None:
+                return
+        for number, value in values.items():
+            records[number][name] = value
+
+    def _reshaped(self, records: dict[int, Example]) -> dict[int, Example]:
+        examples: dict[int, Example] = {}
+        names: dict[str, str] = {}
+        first = None
+        for number, record in records.items():
+            try:
+                if not (first := first or shape_of(record)):
+                    return records
+                examples[number] = reshaped(record, as_cell)
+            except InputError as error:
+                raise in_row(error, self.unit, number) from None
+            if first.context and "history" not in examples[number]:
+                raise no_exchange(f"{self.unit.capitalize()} {number}")
+            names |= dict.fromkeys(examples[number], "")
+            check_key_count(len(names), self.unit, number)
+        return {number: names | example for number, example in examples.items()}
 
     def _gaps_error(self, gaps: list[tuple[int, str]]) -> InputError:
         places = [f"{self.unit} {number}, column {name!r}" for number, name in gaps[:_GAPS_SHOWN]]
@@ -70,33 +101,34 @@ class Table:
         )
 
 
-def well_formed(text: str) -> str:
-    """The text with U+FFFD for half of a surrogate pair, which no model or tokenizer accepts."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+def _with_columns(examples: dict[int, Example], columns: Sequence[str]) -> dict[int, Example]:
+    """The examples with these columns spelled as given, and nested ones brought to the top."""
+    first = next(iter(examples.values()))
+    for name in columns:
+        if "." in name and not has_columns(list(first), [name]):
+            values = [value_at(example, name) for example in examples.values()]
+            if any(value is not None for value in values):
+                for example, value in zip(examples.values(), values, strict=True):
+                    example[name] = as_cell(value)
+    spelling: dict[str, str] = {}
+    for wanted, name in match_columns(columns, first).items():
+        if spelling.setdefault(name, wanted) != wanted:
+            raise InputError(
+                f"{spelling[name]!r} and {wanted!r} are the same column. Spell it one way."
+            )
+    if all(name == wanted for name, wanted in spelling.items()):
+        return examples
+    names = [spelling.get(name, name) for name in first]
+    return {n: dict(zip(names, one.values(), strict=True)) for n, one in examples.items()}
 
 
-def as_text(value: Any) -> Any:
-    """A value as a person would type it. Lists and dicts keep their shape, with text inside."""
-    match value:
-        case str():
-            # The first line of indented text, such as code, keeps its place among the others.
-            text = well_formed(value).strip("\r\n").rstrip().replace("\r\n", "\n")
-            return text if "\n" in text else text.lstrip()
-        case None:
-            return ""
-        case bool():
-            return "true" if value else "false"
-        case float():
-            return "" if value != value else repr(value).removesuffix(".0")
-        case datetime() if value.time() == time.min and not value.tzinfo:
-            return str(value.date())
-        case bytes():
-            return as_text(value.decode("utf-8-sig"))
-        case list() | tuple():
-            return [as_text(item) for item in value]
-        case dict():
-            return {key: as_text(item) for key, item in value.items()}
-        case _:
-            return str(value)
+def check_key_count(count: int, unit: str, number: int) -> None:
+    if count > MAX_KEYS:
+        raise InputError(
+            f"There are over {MAX_KEYS:,} keys by {unit} {number}. "
+            "Use the same keys in every object."
+        )
+
+
+def in_row(error: InputError, unit: str, number: int) -> InputError:
+    return InputError(f"{unit.capitalize()} {number}: {error}")

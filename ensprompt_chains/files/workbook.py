@@ -13,7 +13,8 @@ from zipfile import BadZipFile, ZipFile
 from ..errors import InputError, require
 from .columns import HEAD_ROWS, extent, find_header, has_columns
 from .source import check_size, open_bytes
-from .table import Table, as_text
+from .table import Table
+from .values import as_cell
 
 # Excel shows dates under these in the reader's locale, so the file does not say how they look.
 _LOCALE_DATES = ("General", "mm-dd-yy", "m/d/yy h:mm")
@@ -119,7 +120,8 @@ def _tabulate(rows: dict[int, list[str]], columns: Sequence[str]) -> Table:
     numbers = range(min(rows), min(rows) + HEAD_ROWS)
     head = [[*rows.get(number, []), *[""] * width][:width] for number in numbers]
     start = find_header(head, columns)
-    return Table(head[start], [row for row in rows.items() if row[0] > numbers[start]], "row")
+    body = [row for row in rows.items() if row[0] > numbers[start]]
+    return Table(head[start], body, "row", is_all_text=True)
 
 
 def _display(value: Any, number_format: str | None) -> str:
@@ -132,7 +134,7 @@ def _display(value: Any, number_format: str | None) -> str:
         shown = _date(value, sections[0])
     elif type(value) in (int, float):
         shown = _number(value, sections)
-    return str(as_text(value if shown is None else shown))
+    return str(as_cell(value if shown is None else shown))
 
 
 def _literal(token: str) -> str:

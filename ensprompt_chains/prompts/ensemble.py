@@ -17,6 +17,7 @@ from pydantic import ConfigDict, Field
 
 from ensprompt_chains.concurrency import call_sync_or_async, run_in_thread
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files import as_examples
 from ensprompt_chains.prompts.formats import Grouping, strongest
 from ensprompt_chains.prompts.nouns import label_fields, nouns_among
 from ensprompt_chains.prompts.renderer import Rendering, Separators, render
@@ -107,6 +108,8 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
     def __init__(self, **kwargs: Any) -> None:
         if kwargs.get("examples") is not None and kwargs.get("example_selector") is not None:
             raise InputError("Both `examples` and `example_selector` are given. Pass only one.")
+        if kwargs.get("examples") is not None:
+            kwargs["examples"] = list(as_examples(kwargs["examples"]))
         declared = kwargs.get("input_variables") or ()
         super().__init__(**kwargs)
         if self.max_prompt_tokens and not self.count_tokens:

@@ -17,6 +17,7 @@ import ormsgpack
 from xxhash import xxh3_128_digest
 
 from ensprompt_chains.errors import MAX_EXAMPLES, InputError
+from ensprompt_chains.files import as_examples
 from ensprompt_chains.retrieval.arrays import Arrays
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class Pool:
         if isinstance(examples, Pool):
             self._base, self._added = examples._base, examples._added.copy()
         else:
-            self._base, self._added = _pack_all(examples), []
+            self._base, self._added = _pack_all(as_examples(examples)), []
 
     def __len__(self) -> int:
         return self._base.size + len(self._added)

@@ -6,6 +6,8 @@ from itertools import islice
 from typing import Any, Self
 
 from ensprompt_chains.errors import InputError, check_text
+from ensprompt_chains.files.columns import value_at
+from ensprompt_chains.files.shapes import shape_of
 
 _REASON_WORDS = {"explanation", "rationale", "reasoning"}
 _ANSWER_WORDS = _REASON_WORDS | {
@@ -56,7 +58,7 @@ def as_text(value: object) -> str:
 
 def field_of(example: Mapping[str, Any], key: str, position: int) -> Any:
     """An example's value for a key, or an error that names both."""
-    value = example.get(key)
+    value = value_at(example, key)
     if value is None:
         shown = repr(dict(example))
         raise InputError(
@@ -93,6 +95,9 @@ class QueryFields:
         """The named fields, or else a guess from the examples that leaves out their answers."""
         if input_keys:
             return cls(key_names(input_keys))
+        if shape := shape_of(first):
+            asked = {name for key in shape.inputs for name in (key, f"input_{key}")}
+            return cls(shape.inputs, tuple(key for key in first if key not in asked))
         names = [key for key in first if key.casefold() not in _ID_NAMES] or list(first)
         keys = [key for key in names if not names_an_answer(key)]
         if not keys or all(key in keys or key.casefold() in _REASON_WORDS for key in names):
@@ -103,9 +108,9 @@ class QueryFields:
         return "\n".join([as_text(field_of(example, key, position)) for key in self.keys])
 
     def query_text(self, inputs: Mapping[str, Any]) -> str:
-        present = [key for key in self.keys if inputs.get(key) is not None]
+        present = [one for key in self.keys if (one := value_at(inputs, key)) is not None]
         if len(present) == len(self.keys) or (present and self.others is not None):
-            return _within_limit("\n".join([as_text(inputs[key]) for key in present]))
+            return _within_limit("\n".join(map(as_text, present)))
         # Prompts often call the input one thing in the examples and another in the suffix.
         if self.others is not None and (text := input_text(inputs, self.others)) is not None:
             return _within_limit(text)

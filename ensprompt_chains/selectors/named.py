@@ -7,6 +7,7 @@ from pydantic import BaseModel, PositiveInt, field_validator
 
 import ensprompt_chains
 from ensprompt_chains.errors import InputError, unknown, validated
+from ensprompt_chains.files import as_examples
 from ensprompt_chains.retrieval.pool import Pool
 from ensprompt_chains.selectors.adapters import ListedExamples
 from ensprompt_chains.selectors.base import ExampleSelector
@@ -40,7 +41,7 @@ class Selection(BaseModel, frozen=True, extra="forbid"):
     def build(self, examples: Iterable[Mapping[str, Any]]) -> ExampleSelector:
         """The selector over these examples. `fixed` shows them all, in their order."""
         if self.selector == "fixed":
-            return ListedExamples([dict(example) for example in examples])
+            return ListedExamples([dict(example) for example in as_examples(examples)])
         pool, names = Pool(examples), self.selector.split("+")
         if self.k < len(names):
             raise InputError(f"{self.selector!r} needs k of at least {len(names)}, not {self.k}.")

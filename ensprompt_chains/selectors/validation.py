@@ -7,6 +7,8 @@ from os import PathLike
 from typing import Any, Self
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files import read_examples
+from ensprompt_chains.files.shapes import shape_of
 from ensprompt_chains.selectors.fields import QueryFields, answer_keys, key_names, names_an_answer
 
 
@@ -62,10 +64,10 @@ def nearest_examples(search: Callable[[], list[dict[str, Any]]]) -> list[dict[st
 
 def read_pool(path: str | PathLike[str], input_keys: Sequence[str] | None) -> list[dict[str, Any]]:
     """A file's rows, each of which must have the named inputs and an answer."""
-    from ensprompt_chains.files import read_examples
-
     columns = key_names(input_keys or ())
     rows = read_examples(path, columns=columns)
+    if shape_of(rows[0]):
+        return rows
     candidates = answer_keys(list(rows[0]), QueryFields.of(rows[0], columns, rows).keys)
     # A column that is mostly blank is optional, unless no other can be the answer.
     answers = _mostly_filled(candidates, rows) or candidates

@@ -24,7 +24,7 @@ def test_layouts(read, name, content):
 def test_values_are_text_as_typed(read):
     line = '{"a": 1.10, "b": 1e3, "c": 0, "d": false, "e": null, "f": NaN, "g": [1, {"h": true}]}'
     [example] = read("a.jsonl", line, "c", "d")
-    assert list(example.values()) == ["1.10", "1e3", "0", "false", "", "", ["1", {"h": "true"}]]
+    assert list(example.values()) == ["1.10", "1e3", "0", "false", "", "", [1, {"h": True}]]
 
 
 def test_every_example_has_every_key(read):

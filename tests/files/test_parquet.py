@@ -20,7 +20,7 @@ from ensprompt_chains import InputError, read_examples
         ([date(2024, 3, 1), None], ["2024-03-01", ""]),
         ([datetime(2024, 3, 1), datetime(2024, 3, 1, 9, 5)], ["2024-03-01", "2024-03-01 09:05:00"]),
         ([["a", "b"], []], [["a", "b"], []]),
-        ([{"de": "Ja", "n": 1}, None], [{"de": "Ja", "n": "1"}, ""]),
+        ([{"de": "Ja", "n": 1}, None], [{"de": "Ja", "n": 1}, ""]),
     ],
 )
 def test_values(tmp_path, column, shown):

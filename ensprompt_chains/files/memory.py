@@ -33,7 +33,7 @@ def as_example(record: Any) -> Any:
     """One record as an example. What is no record is left for the caller to refuse."""
     if not isinstance(record, Mapping) and hasattr(record, "inputs") and hasattr(record, "outputs"):
         metadata = getattr(record, "metadata", None) or {}
-        record = {"inputs": record.inputs or {}, "outputs": record.outputs or {}} | (
+        record = {"inputs": record.inputs or {}, "outputs": record.outputs} | (
             {"metadata": metadata} if metadata else {}
         )
     return reshaped(record) if isinstance(record, Mapping) and shape_of(record) else record

@@ -10,7 +10,7 @@ from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
 
 from ensprompt_chains.errors import ModelError, require
-from ensprompt_chains.files.table import well_formed
+from ensprompt_chains.files.values import well_formed
 from ensprompt_chains.retrieval.arrays import GrowableArray, top_k
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.pooled import PoolSelector

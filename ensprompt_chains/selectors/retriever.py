@@ -12,7 +12,7 @@ from langchain_core.vectorstores import VectorStoreRetriever
 
 from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.files.table import well_formed
+from ensprompt_chains.files.values import well_formed
 from ensprompt_chains.selectors.base import (
     Example,
     ExampleSelector,

@@ -29,6 +29,7 @@ class Shape(NamedTuple):
 
     fields: Example
     inputs: tuple[str, ...]
+    #: Empty for an example that has no answer yet.
     target: str
     #: Inputs that set the scene, which examples are not matched on.
     context: tuple[str, ...] = ()
@@ -89,7 +90,8 @@ def _langsmith(record: Mapping[str, Any]) -> Shape | None:
         isinstance(outputs, Mapping) or outputs in (None, "")
     ):
         return None
-    return _from_parts(inputs, outputs or {})
+    shape = _from_parts(inputs, outputs or {})
+    return shape if isinstance(outputs, Mapping) else shape._replace(target="")
 
 
 def _langsmith_columns(record: Mapping[str, Any]) -> Shape | None:

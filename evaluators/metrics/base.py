@@ -1,9 +1,10 @@
 """What a metric is, and the two that need no library: accuracy, and a user's function."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,16 @@ class Prediction:
 
     source: str
     answer: str | None
-    #: The right answer, or several reference translations.
+    #: The right answer, or several of which any is right.
     target: str | tuple[str, ...]
     kind: AnswerKind | None = None
     #: The target as the user's data has it, where that is not `target`.
     given_target: Any = None
     #: Whether the chain raised an error, as opposed to replying without an answer.
     failed: bool = False
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    #: The model's reply before any cleaning; its tool calls or its object if it has no text.
+    raw: Any = None
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -66,7 +70,7 @@ class Metric(ABC):
 
 
 #: A name, a metric, or a function from an answer and its target to a number. Higher is better.
-MetricLike = str | Metric | Callable[[Any, Any], float]
+MetricLike = str | Metric | Callable[..., float]
 
 
 class Accuracy(Metric):
@@ -85,13 +89,20 @@ def _is_right(prediction: Prediction) -> bool:
 
 
 class FunctionMetric(Metric):
-    """The mean of `function(answer, target)`. A reply without an answer is passed as ""."""
+    """The mean of `function(answer, target)`. A reply without an answer is passed as "".
+
+    The function also gets the prediction's `inputs` and `raw` if it has parameters of those names.
+    """
 
     takes_objects = True
 
-    def __init__(self, function: Callable[[Any, Any], float]) -> None:
+    def __init__(self, function: Callable[..., float]) -> None:
         self.function = function
         self.name = getattr(function, "__name__", "score").strip("<>")
+        self._extras: list[str] = []
+        with suppress(ValueError):  # A built-in function may have no signature.
+            names = list(inspect.signature(function).parameters)[2:]
+            self._extras = [name for name in names if name in ("inputs", "raw")]
 
     def statistics(self, predictions: Sequence[Prediction]) -> Array:
         """Minus infinity where the chain gave nothing that the function can score."""
@@ -100,9 +111,12 @@ class FunctionMetric(Metric):
     def _score(self, prediction: Prediction) -> float:
         if prediction.failed:
             return -np.inf
-        target = prediction.target if prediction.given_target is None else prediction.given_target
+        return max(self._call(prediction, *pair) for pair in _as_the_user_has_them(prediction))
+
+    def _call(self, prediction: Prediction, answer: Any, target: Any) -> float:
+        extras = {name: getattr(prediction, name) for name in self._extras}
         try:
-            score = self.function(_typed_like(target, prediction), target)
+            score = self.function("" if answer is None else answer, target, **extras)
         except Exception as error:
             if prediction.answer is None:
                 return -np.inf
@@ -118,13 +132,28 @@ class FunctionMetric(Metric):
         return score
 
 
-def _typed_like(target: Any, prediction: Prediction) -> Any:
+def _as_the_user_has_them(prediction: Prediction) -> list[tuple[Any, Any]]:
+    """The answer with each target. A list of right answers in one cell stays one target."""
+    answer, given, kind = prediction.answer, prediction.given_target, prediction.kind or "text"
+    if ANSWER_KINDS[kind].from_value:
+        value = ANSWER_KINDS[kind].value
+        typed = value(answer) if isinstance(answer, str) else answer
+        return [(typed, value(one)) for one in prediction.references]
+    if isinstance(given, list):
+        return [(_typed_like(given[0], answer), given)]
+    first, *others = prediction.references
+    targets = {first: first if given is None else given}
+    targets |= {one: _typed_like(given, one) for one in others}
+    return [
+        (target if isinstance(answer, str) and answer == text else _typed_like(target, answer), target)
+        for text, target in targets.items()
+    ]
+
+
+def _typed_like(target: Any, answer: Any) -> Any:
     """An answer that was read from text, in the type that the user's targets have."""
-    answer = prediction.answer
     if not isinstance(answer, str):
-        return "" if answer is None else answer
-    if answer == prediction.target:
-        return target
+        return answer
     if isinstance(target, bool):
         return answer == "yes"
     with suppress(ValueError):

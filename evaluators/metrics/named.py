@@ -4,13 +4,19 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
 from ensprompt_chains.errors import InputError, look_up
+from evaluators.importing import import_object
 from evaluators.metrics.base import Accuracy, Array, FunctionMetric, Metric, MetricLike, Prediction
 from evaluators.metrics.comet import Comet
+from evaluators.metrics.overlap import MicroF1
+from evaluators.metrics.ratings import MeanAbsoluteError
 from evaluators.metrics.surface import BLEU, ChrF
 
 # (what follows a colon in the name, the target language) -> the metric
 METRICS: dict[str, Callable[[str, str | None], Metric]] = {
     "accuracy": lambda *_: Accuracy(),
+    "field_f1": lambda *_: MicroF1("field_f1"),
+    "micro_f1": lambda *_: MicroF1(),
+    "mae": lambda *_: MeanAbsoluteError(),
     "chrf": lambda *_: ChrF(),
     "bleu": lambda _, language: BLEU(language),
     "comet": lambda checkpoint, _: Comet(checkpoint) if checkpoint else Comet(),
@@ -23,8 +29,30 @@ def load_metric(metric: MetricLike, *, language: str | None = None) -> Metric:
         return metric
     if callable(metric):
         return FunctionMetric(metric)
+    if not isinstance(metric, str):
+        raise InputError(f"The metric is a {type(metric).__name__}. Give a name or a function.")
+    if names_code(metric):
+        raise InputError(f"The metric {metric!r} names code. In Python, pass the function itself.")
     name, _, argument = metric.partition(":")
     return look_up("metric", name.lower(), METRICS)(argument, language)
+
+
+def names_code(metric: object) -> bool:
+    """Whether a metric is named as `module:function` or `file.py:function`."""
+    name, colon, _ = metric.partition(":") if isinstance(metric, str) else ("", "", "")
+    return bool(colon) and name.lower() not in METRICS
+
+
+def import_metrics(names: Sequence[Any] | None) -> list[Any] | None:
+    """The metrics, with each that names code imported. Only for names that the user trusts."""
+    return [import_object(name) if names_code(name) else name for name in names or ()] or None
+
+
+def judges_whole_reply(metric: MetricLike) -> bool:
+    """Whether a metric takes a reply's text, as those for translations do, and not its answer."""
+    if isinstance(metric, str):
+        return metric.lower().startswith(("chrf", "bleu", "comet"))
+    return isinstance(metric, Metric) and not isinstance(metric, Accuracy | MicroF1)
 
 
 def is_custom(name: str) -> bool:

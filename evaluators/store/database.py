@@ -120,7 +120,8 @@ class Store:
     def add_task(self, row: TaskRow, items: Sequence[Item]) -> bytes:
         task = digest(row)
         if self._run("INSERT OR IGNORE INTO tasks VALUES (?, ?)", [task, to_json(row)]).rowcount:
-            rows = ((task, i, *map(to_json, item)) for i, item in enumerate(items))
+            fields = ((one.inputs, one.accepted, one.choices, one.given_target) for one in items)
+            rows = ((task, i, *map(to_json, item)) for i, item in enumerate(fields))
             self._run_many("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?)", rows)
         return task
 
@@ -130,7 +131,11 @@ class Store:
             " WHERE task = ? ORDER BY position",
             [task],
         )
-        return [Item(*map(json.loads, row)) for row in rows]
+        items = []
+        for inputs, accepted, choices, given in (map(json.loads, row) for row in rows):
+            target, *others = accepted if isinstance(accepted, list) else [accepted]
+            items.append(Item(inputs, target, choices, given, tuple(others)))
+        return items
 
     def find_model(self, key: ModelKey) -> bytes:
         """The id under which this model's replies are stored, or will be."""

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ensprompt_chains import AnswerKind, InputError, Layout
+from ensprompt_chains import InputError, Layout
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.prompts.stock import literal
+from ensprompt_chains.prompts.values import Style
 from ensprompt_chains.selectors.fields import names_an_answer
 from ensprompt_chains.selectors.holdout import comparable
+from evaluators.tasks.choices import COLUMN_NAMES
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import PromptFields
 from evaluators.tasks.sources import RowSource
+from evaluators.tasks.targets import Answers
 
 _SAMPLE_SIZE = 500
 _INDEX = re.compile("column 1|Unnamed: 0")  # The nameless first column that pandas writes.
@@ -24,6 +27,8 @@ class Columns(NamedTuple):
     #: The fields that only examples show. `answer` is one of them.
     outputs: dict[str, str]
     answer: str
+    #: The input that lists each question's options.
+    choices: str | None = None
 
     @property
     def target(self) -> str:
@@ -33,10 +38,17 @@ class Columns(NamedTuple):
 def named_columns(table: RowSource, options: TaskOptions) -> Columns:
     """The columns that the options name, or else the obvious ones."""
     inputs, target = list(options.inputs), options.target
+    if (not inputs or target is None) and (shape := table.shape):
+        # Earlier turns and a system prompt are inputs only where they differ from row to row.
+        context = [name for name in shape.context if _varies(table.values(name))]
+        inputs, target = inputs or [*context, *shape.inputs], target or shape.target
+    choices = _choices_column(table, options)
     if not inputs or target is None:
         every = table.columns()
         taken = {
-            name.strip().casefold() for name in (*inputs, target, options.rationale, "id") if name
+            name.strip().casefold()
+            for name in (*inputs, target, choices, options.rationale, "id")
+            if name
         }
         rest = [
             name for name in every if name.casefold() not in taken and not _INDEX.fullmatch(name)
@@ -47,11 +59,14 @@ def named_columns(table: RowSource, options: TaskOptions) -> Columns:
             target = candidates[0] if len(candidates) == 1 else None
         if not inputs:
             inputs = [name for name in rest if name != target]
-        if target is None or not inputs or (len(inputs) > 1 and not options.inputs):
+        if target is None or not inputs or (len(inputs) > 1 and not (options.inputs or table.shape)):
             raise InputError(
                 f"Cannot tell which columns are the input and the answer among {every}. "
                 "Name them with --input and --target (in Python, `inputs` and `target`)."
             )
+    if choices:
+        choices = next((name for name in inputs if name.casefold() == choices.casefold()), choices)
+        inputs = list(dict.fromkeys([*inputs, choices]))
     if options.cot and options.rationale is None:
         raise InputError("CoT needs worked examples. Name their column with --rationale.")
     outputs = [options.rationale, target] if options.cot and options.rationale else [target]
@@ -61,8 +76,27 @@ def named_columns(table: RowSource, options: TaskOptions) -> Columns:
             f"A column is named twice in {inputs + outputs}. The answer cannot be an input."
         )
     return Columns(
-        {_variable(c): c for c in inputs}, {_variable(c): c for c in outputs}, _variable(target)
+        {_variable(c): c for c in inputs},
+        {_variable(c): c for c in outputs},
+        _variable(target),
+        choices and _variable(choices),
     )
+
+
+def _varies(values: Sequence[Any]) -> bool:
+    return any(one != values[0] or (one and not isinstance(one, str)) for one in values)
+
+
+def _choices_column(table: RowSource, options: TaskOptions) -> str | None:
+    """The column that the user names, or one that is named like options and holds lists."""
+    if options.choices or options.kind not in (None, "choice"):
+        return options.choices
+    for name in table.columns():
+        if name.casefold() in COLUMN_NAMES and name.casefold() != (options.target or "").casefold():
+            values = (row[name] for row in table.sample([name], _SAMPLE_SIZE))
+            if all(isinstance(one, list | tuple | dict) and len(one) > 1 for one in values):
+                return name
+    return None
 
 
 def _likely_answer(table: RowSource, names: list[str]) -> list[str]:
@@ -84,6 +118,13 @@ def columns_for_prompt(table: RowSource, fields: PromptFields, options: TaskOpti
         raise InputError(
             f"The prompt takes {list(fields.inputs)}; `inputs` names {list(options.inputs)}."
         )
+    every = {name.casefold() for name in table.columns()}
+    if shape := table.shape:  # Its fields have names that the user did not choose.
+        is_unmatched = every.isdisjoint(map(str.casefold, (*fields.inputs, *fields.inputs.values())))
+        if is_unmatched and not options.inputs and len(fields.inputs) == len(shape.inputs) == 1:
+            options = options.model_copy(update={"inputs": shape.inputs})
+        if fields.answer.casefold() not in every and not options.target:
+            options = options.model_copy(update={"target": shape.target})
     present = {name.casefold() for name in options.inputs or table.columns()}
     inputs = {
         key: key if key.casefold() in present else field for key, field in fields.inputs.items()
@@ -93,24 +134,32 @@ def columns_for_prompt(table: RowSource, fields: PromptFields, options: TaskOpti
             c for c in options.inputs if c.casefold() not in {k.casefold() for k in inputs}
         )
         inputs = {key: key if key.casefold() in present else next(others) for key in inputs}
-    every = {name.casefold() for name in table.columns()}
     inputs |= {key: key for key in fields.optional if key.casefold() in every}
     outputs = {name: name for name in fields.shown if name not in fields.inputs.values()}
-    return Columns(
-        inputs, outputs | {fields.answer: options.target or fields.answer}, fields.answer
-    )
+    outputs[fields.answer] = options.target or fields.answer
+    choices = (_choices_column(table, options) or "").casefold()
+    listing = next((key for key, name in inputs.items() if name.casefold() == choices), None)
+    return Columns(inputs, outputs, fields.answer, listing)
 
 
 def default_layout(
-    columns: Columns, kind: AnswerKind | None, labels: Sequence[str], options: TaskOptions
+    table: RowSource, columns: Columns, answers: Answers, options: TaskOptions
 ) -> Layout:
     """One `Column: value` line per column, under the user's instruction or a plain one."""
     instruction = options.instruction
+    is_chat = table.shape is not None and bool(table.shape.context)
+    if instruction is None and is_chat and "system" not in columns.inputs:
+        instruction = table.values("system")[0] or None
     if instruction is None:
-        wanted = ANSWER_KINDS[kind or "text"].instruction(labels)
+        wanted = ANSWER_KINDS[answers.kind or "text"].instruction(answers.labels)
         instruction = f"Instruction: Read the input and {wanted}."
+    shown_as: dict[str, Style] = {columns.choices: "options"} if columns.choices else {}
+    if is_chat and "history" in columns.inputs:
+        shown_as["history"] = "transcript"
     lines = {
-        variable: f"{literal(column[:1].upper() + column[1:]).replace('_', ' ')}: {{{variable}}}"
+        variable: literal(column[:1].upper() + column[1:]).replace("_", " ")
+        + (":\n" if variable in shown_as else ": ")
+        + f"{{{variable}}}"
         for variable, column in (columns.inputs | columns.outputs).items()
     }
     cue = lines[next(iter(columns.outputs))].rpartition(" {")[0]
@@ -119,6 +168,7 @@ def default_layout(
         example="\n".join(lines.values()),
         suffix="\n".join([*(lines[variable] for variable in columns.inputs), cue]),
         reply_end="" if options.cot else None,
+        shown_as=shown_as or None,
     )
 
 

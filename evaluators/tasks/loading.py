@@ -28,18 +28,24 @@ def task_from(options: TaskOptions, *, needs_pool: bool = True) -> Task:
         given = options.model_fields_set - {"data", "seed", "metric"}
         options.refuse(*sorted(given), because="the task is loaded already; give it to `load_task`")
         task = options.data.with_items(options.data.items)
-        task.metric = options.metric or task.metric
-        return task
+        return _with_metrics(task, options)
     task = _load(options, needs_pool=needs_pool)
     task.name = options.name or task.name
-    task.metric = options.metric or task.metric
     changes = options.model_dump(include={"embeddings", "language", "distinct"}, exclude_none=True)
     task.recipe = task.recipe.model_copy(update={"selection": task.selection.replace(**changes)})
+    return _with_metrics(task, options)
+
+
+def _with_metrics(task: Task, options: TaskOptions) -> Task:
+    if options.metrics:
+        task.metric, *task.other_metrics = options.metrics
     return task
 
 
 def _load(options: TaskOptions, *, needs_pool: bool) -> Task:
     name = options.data if isinstance(options.data, str) else None
+    if name in BENCHMARKS or is_translation(options):
+        options.refuse("choices", "json_schema", because="this task has its own kind of answer")
     if name in BENCHMARKS:
         return benchmark_task(options)
     if name == "demo":

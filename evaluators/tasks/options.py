@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from langchain_core.prompts import BasePromptTemplate
-from pydantic import BaseModel, BeforeValidator, PositiveInt, SkipValidation
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SkipValidation
 
 from ensprompt_chains import AnswerKind, InputError
 from ensprompt_chains.errors import given, unknown, validated
@@ -24,6 +24,7 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
     #: Decides how rows are split, and which ones `limit` keeps.
     seed: int = 0
     cot: bool = False
+    #: One metric or a list of them. The first decides the verdict.
     metric: Any = None
     #: The pool of examples. Without it, half of `data` becomes the pool.
     examples: Any = None
@@ -34,7 +35,11 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
     target: str | None = None
     #: The column of worked reasoning that `cot` shows.
     rationale: str | None = None
+    #: The column that lists each question's options.
+    choices: str | None = None
     kind: AnswerKind | None = None
+    #: Given as `schema`, a name that pydantic uses: a class, a JSON schema or its file.
+    json_schema: Any = Field(None, alias="schema")
     instruction: str | None = None
     prompt: SkipValidation[BasePromptTemplate[Any] | None] = None
 
@@ -52,11 +57,18 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
     @classmethod
     def of(cls, **options: Any) -> Self:
         """Check the options. One that is None was not given."""
-        for name in options.keys() - cls.model_fields.keys():
-            raise unknown("option", name, cls.model_fields)
+        names = [field.alias or name for name, field in cls.model_fields.items()]
+        for name in options.keys() - names:
+            raise unknown("option", name, names)
         if options.get("kind") not in (None, *get_args(AnswerKind)):
             raise unknown("kind of answer", options["kind"], get_args(AnswerKind))
         return validated("The task", cls, given(options))
+
+    @property
+    def metrics(self) -> list[Any]:
+        if isinstance(self.metric, list | tuple):
+            return list(self.metric)
+        return [] if self.metric is None else [self.metric]
 
     def refuse(self, *names: str, because: str) -> None:
         """Raise if any of these options was given, so that none is silently ignored."""
@@ -67,4 +79,5 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
                 and value is not False
                 and not (isinstance(value, tuple) and not value)
             ):
-                raise InputError(f"The option `{name}` does not apply: {because}. Leave it out.")
+                shown = type(self).model_fields[name].alias or name
+                raise InputError(f"The option `{shown}` does not apply: {because}. Leave it out.")

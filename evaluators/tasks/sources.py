@@ -1,15 +1,18 @@
 """Rows from wherever a user keeps them: a file, the Hugging Face hub, or memory."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ensprompt_chains import InputError, match_columns, read_examples
+from ensprompt_chains import InputError, as_examples, match_columns, read_examples
 from ensprompt_chains.errors import require, unknown
+from ensprompt_chains.files.columns import has_columns, value_at
+from ensprompt_chains.files.memory import is_dataset
+from ensprompt_chains.files.shapes import Shape, shape_of
 from ensprompt_chains.seeding import draw
 
 HUB_PREFIX = "hf:"
@@ -26,17 +29,35 @@ class RowSource:
         #: What `rows` left out.
         self.notes: list[str] = []
         # A Dataset lies on disk, and only the rows and columns in use come into memory.
-        self._dataset = source if _is_dataset(source) else None
+        self._dataset = source if is_dataset(source) and _is_flat(source) else None
         self._rows = [] if self.path or self._dataset is not None else _in_memory(source)
 
     def columns(self) -> list[str]:
         if self._dataset is not None:
             return list(self._dataset.column_names)
-        return list((read_examples(self.path) if self.path else self._rows)[0])
+        return list(self._as_given[0])
+
+    @cached_property
+    def _as_given(self) -> list[Row]:
+        return read_examples(self.path) if self.path else self._rows
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """The parts that the fields play in a chat log or a LangSmith export."""
+        if self._dataset is not None or not (first := shape_of(self._as_given[0])):
+            return None
+        shapes = list(filter(None, map(shape_of, self._as_given)))
+        inputs = tuple(dict.fromkeys(name for one in shapes for name in one.inputs))
+        targets = {one.target for one in shapes if one.target}
+        return first._replace(inputs=inputs, target=targets.pop() if len(targets) == 1 else "outputs")
+
+    def values(self, column: str) -> list[Any]:
+        """A column of rows that have a shape."""
+        return [row.get(column) for row in self._as_given]
 
     def sample(self, columns: Sequence[str], size: int) -> list[Row]:
         """Some rows, spread over the table, with their gaps."""
-        rows: Any = read_examples(self.path) if self.path else self._dataset or self._rows
+        rows: Any = self._dataset or self._as_given
         return [
             {name: rows[i].get(name) for name in columns}
             for i in draw(size, len(rows), seed=0, text="sample")
@@ -54,8 +75,8 @@ class RowSource:
         if len(any_of) == 1:
             columns, any_of = [*any_of, *columns], ()
         given = read_examples(self.path, columns=columns) if self.path else self._rows
-        actual = match_columns([*any_of, *columns], list(given[0]))
-        rows = [{name: _or_blank(row.get(key)) for name, key in actual.items()} for row in given]
+        actual = _spellings([*any_of, *columns], given)
+        rows = [{n: _or_blank(value_at(row, key)) for n, key in actual.items()} for row in given]
         for number, row in enumerate(rows, 1):
             for names in [*([name] for name in columns), any_of]:
                 if names and all(isinstance(row[name], str) and not row[name] for name in names):
@@ -67,7 +88,9 @@ class RowSource:
 
     def _labelled(self, columns: Sequence[str], size: int | None, seed: int) -> list[Row]:
         assert self._dataset is not None
-        names = list(match_columns(columns, self.columns()).values())
+        every = self.columns()
+        tops = [one if has_columns(every, [one]) else one.partition(".")[0] for one in columns]
+        names = [match_columns(tops, every)[name] for name in tops]
         dataset = self._dataset.select_columns(list(dict.fromkeys(names)))
         answers = dataset.with_format("arrow")[:][names[-1]]
         known = answers.is_valid().to_numpy(zero_copy_only=False)
@@ -88,8 +111,15 @@ class RowSource:
         return _in_memory(dataset.select(kept))
 
 
-def _is_dataset(source: object) -> bool:
-    return "datasets" in sys.modules and isinstance(source, sys.modules["datasets"].Dataset)
+def _is_flat(dataset: Any) -> bool:
+    return not len(dataset) or shape_of(dataset[0]) is None
+
+
+def _spellings(wanted: Sequence[str], rows: Sequence[Row]) -> dict[str, str]:
+    """Each name as the rows spell it. A path to a nested value stays as it is."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    paths = [n for n in wanted if "." in n and any(value_at(row, n) is not None for row in rows)]
+    return match_columns(wanted, [*names, *paths])
 
 
 def _or_blank(value: Any) -> Any:
@@ -154,14 +184,10 @@ def _from_hub(spec: str) -> Any:
 
 
 def _in_memory(source: Any) -> list[Row]:
-    rows = source.to_dict("records") if hasattr(source, "iloc") else source
-    rows = source.to_list() if _is_dataset(source) else rows
-    rows = list(rows) if isinstance(rows, Iterable) else [rows]
+    is_table = isinstance(source, Iterable) or hasattr(source, "columns") or is_dataset(source)
+    rows = list(as_examples(source)) if is_table else []
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise InputError(
             "The data is empty or not a table. Give a file, a Dataset, or a list of dicts."
         )
-    for column, feature in (getattr(source, "features", None) or {}).items():
-        if names := getattr(feature, "names", None):  # A ClassLabel; -1 marks a hidden label.
-            rows = [row | {column: dict(enumerate(names)).get(row[column])} for row in rows]
     return [dict(row) for row in rows]

@@ -1,33 +1,25 @@
 """A task from a user's own rows."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from ensprompt_chains import (
-    AnswerKind,
-    InputError,
-    Layout,
-    Pool,
-    Recipe,
-    Selection,
-    extract_answer,
-    unify_labels,
-)
+from ensprompt_chains import InputError, Layout, Pool, Recipe, Selection
+from ensprompt_chains.answers.options import option_texts
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.holdout import comparable
-from evaluators.tasks.answer_kinds import infer_kind, rating_values
+from evaluators.tasks.choices import as_letters
 from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout, named_columns
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
 from evaluators.tasks.sources import RowSource, row_sources
+from evaluators.tasks.targets import Answers, Target, settle_answers
 from evaluators.tasks.task import Item, OwnExamples, Task, sampled
 
 Row = dict[str, Any]
 
-# Holds the target in its own type, until the row becomes an item or an example.
-_GIVEN = "\0target"
+# Holds a row's `Target`, until the row becomes an item or an example.
+_TARGET = "\0target"
 # With a limit on the items, a data set with millions of rows is not read whole. These sizes do
 # not follow the limit, so that a larger one still extends a smaller one.
 _POOL_SAMPLE, _TEST_SAMPLE = 100_000, 20_000
@@ -62,12 +54,13 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
             "seems to have no header. Add a first row that names the columns, or pass --target."
         )
     own_examples = own.examples if own else []
-    kind, labels = _settle_answers(test + pool, own_examples, columns, options)
+    answers = _settle_answers(test + pool, own_examples if own else None, columns, options)
+    kind, labels = answers.kind, answers.labels
     if own:
         for row in test + pool:
             row.update({field: [] for field in own.messages if row.get(field) == ""})
             row.update({field: row[variable] for variable, field in own.inputs.items()})
-    notes = [_how_it_is_read(columns, kind, labels)]
+    notes = [f"Input: {', '.join(columns.inputs.values())}. Answer: {answers}."]
     notes += [note for source in (table, example_table) if source for note in source.notes]
     if table.split:
         notes.append(f"The test items are the {table.split} split.")
@@ -81,21 +74,25 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     layout = (
         Layout.of(options.prompt) or ChatLayout.of(options.prompt)
         if own
-        else default_layout(columns, kind, labels, options)
+        else default_layout(table, columns, answers, options)
     )
     query_keys = [key for key in columns.inputs if not own or key not in own.messages]
-    items = [_item(row, columns, kind) for row in test]
-    longest = max(len(row[columns.answer]) for row in test)
+    items = _items(test, columns, answers, options)
+    if several := sum(bool(item.alternatives) for item in items):
+        notes.append(f"{several:,} items have several answers, of which any is right.")
+    longest = max(len(item.target) for item in items)
     return Task(
         name=table.name,
         items=sampled(items, options.limit, options.seed),
-        pool=Pool({key: row[key] for key in row if key != _GIVEN} for row in pool),
+        pool=Pool({key: row[key] for key in row if key != _TARGET} for row in pool),
         recipe=Recipe(
             layout=layout,
             selection=Selection(input_keys=tuple(query_keys or columns.inputs), language="en"),
             cot=options.cot,
             kind=kind,
             labels=None if kind == "yes_no" else labels or None,
+            schema=answers.schema,
+            choices_key=columns.choices if kind == "choice" else None,
             max_tokens=longest // 2 if longest // 2 > DEFAULT_MAX_TOKENS else None,
         ),
         answer_field=columns.target,
@@ -110,79 +107,79 @@ def _read(
 ) -> list[Row]:
     outputs = columns.outputs if as_examples else {columns.answer: columns.target}
     given = table.rows([*outputs.values()], any_of=[*columns.inputs.values()], size=size, seed=seed)
-    rows = [
+    return [
         {field: row[name] for field, name in (columns.inputs | outputs).items()} for row in given
     ]
-    for row in rows:
-        if isinstance(row[columns.answer], list | tuple | dict):
-            raise InputError(
-                f"The column {columns.target!r} holds {row[columns.answer]!r:.60}. "
-                "Give each row one answer, as text or a number."
-            )
-        row[_GIVEN], row[columns.answer] = row[columns.answer], str(row[columns.answer]).strip()
-    return rows
+
+
+def _question(row: Row, columns: Columns) -> tuple[str, ...]:
+    return tuple(comparable(row[key]) for key in columns.inputs)
 
 
 def _settle_answers(
-    rows: list[Row], own_examples: list[Row], columns: Columns, options: TaskOptions
-) -> tuple[AnswerKind | None, tuple[str, ...]]:
-    """The kind of answer and, for a closed set, its labels, to which the rows are respelled."""
-    answer = columns.answer
-    targets = [row[answer] for row in rows]
-    # An answer that recurs only with its own question is no sign of a label.
-    distinct = {repr([row[key] for key in columns.inputs]): row[answer] for row in rows}
-    # A metric for translations judges the whole reply.
-    is_read = options.metric in (None, "accuracy") or callable(options.metric)
-    shown = [str(one[answer]) for one in own_examples if answer in one]
-    kind = options.kind or (_inferred([*distinct.values()], options) if is_read else None)
-    if kind == "number":
-        return kind, rating_values(targets)
-    if kind not in ("label", "yes_no"):
-        return kind, ()
-    unified = unify_labels([*targets, *shown])
-    for row, label in zip(rows, unified, strict=False):
-        row[answer] = label
-    return kind, tuple(sorted(set(unified), reverse=kind == "yes_no"))
+    rows: list[Row], own_examples: list[Row] | None, columns: Columns, options: TaskOptions
+) -> Answers:
+    """The kind of answer. Each row gets its `Target`, and its answer as an example shows it."""
+    given = [row[columns.answer] for row in rows]
+    answers = _choices(rows, columns, has_own_prompt=own_examples is not None)
+    if answers is None:
+        known = [one[columns.answer] for one in own_examples or () if columns.answer in one]
+        questions = [_question(row, columns) for row in rows]
+        answers = settle_answers(given, questions, known, columns.target, options)
+    # A user's own prompt goes on showing options and label sets in the way that it did.
+    keeps_spelling = own_examples is not None and answers.kind in ("choice", "label_set")
+    for row, value, target in zip(rows, given, answers.targets, strict=True):
+        row[_TARGET], row[columns.answer] = target, value if keeps_spelling else target.shown
+    return answers
 
 
-def _inferred(targets: list[str], options: TaskOptions) -> AnswerKind:
-    try:
-        return infer_kind(targets)
-    except InputError:
-        if callable(options.metric):  # It can judge unclear answers as they are.
-            return "text"
-        raise
+def _choices(rows: list[Row], columns: Columns, *, has_own_prompt: bool) -> Answers | None:
+    if columns.choices is None:
+        return None
+    column = columns.inputs[columns.choices]
+    written = [str(row[columns.answer]).strip() for row in rows]
+    letters, way = as_letters(written, [row[columns.choices] for row in rows], column)
+    if has_own_prompt and "index" in way:  # Its examples teach the model to answer with one.
+        return None
+    targets = [Target(letter, (letter,)) for letter in letters]
+    return Answers("choice", targets, column=f"{columns.target} (one of the {column}, by {way})")
 
 
 def _halves(rows: list[Row], columns: Columns, seed: int) -> tuple[list[Row], list[Row]]:
     """Test rows and example rows, with a question's duplicates all on one side."""
     same: dict[tuple[str, ...], list[int]] = {}
     for position, row in enumerate(rows):
-        same.setdefault(tuple(comparable(row[key]) for key in columns.inputs), []).append(position)
+        same.setdefault(_question(row, columns), []).append(position)
     groups = list(same.values())
     drawn = draw((len(groups) + 1) // 2, len(groups), seed=seed, text="split")
     tested = {position for i in drawn for position in groups[i]}
     return [rows[i] for i in sorted(tested)], [row for i, row in enumerate(rows) if i not in tested]
 
 
-def _item(row: Row, columns: Columns, kind: AnswerKind | None) -> Item:
-    given = row[columns.answer]
-    target = given if kind in (None, "text", "code", "label") else extract_answer(given, kind)
-    if target is None:
+def _items(rows: list[Row], columns: Columns, answers: Answers, options: TaskOptions) -> list[Item]:
+    """Each row of a question accepts the answers of all its rows."""
+    questions = [_question(row, columns) for row in rows]
+    own = [list(map(answers.canonical, row[_TARGET].accepted)) for row in rows]
+    accepted: dict[tuple[str, ...], dict[str, None]] = {}
+    for question, texts in zip(questions, own, strict=True):
+        accepted.setdefault(question, {}).update(dict.fromkeys(texts))
+    spread = {one for one, texts in zip(questions, own, strict=True) if accepted[one].keys() - texts}
+    if answers.kind == "label" and not options.kind and 2 * len(spread) > len(accepted):
         raise InputError(
-            f"The answer {given!r} in the column {columns.target!r} cannot be read as {kind}. "
-            "Correct it, or choose another kind of answer with --kind."
+            f"Most inputs come on several rows, with different labels in {columns.target!r}. Pass "
+            "--kind label_set if an answer needs all of them, or --kind label if any one is right."
         )
-    typed = given if isinstance(row[_GIVEN], str) else row[_GIVEN]
-    return Item(
-        {key: row[key] for key in columns.inputs}, target, None, None if typed == target else typed
-    )
-
-
-def _how_it_is_read(columns: Columns, kind: AnswerKind | None, labels: Sequence[str]) -> str:
-    reading = f", read as {kind}" if kind else ""
-    if kind == "label":
-        reading += f": {', '.join(labels[:12])}" + f" and {len(labels) - 12} more" * (
-            len(labels) > 12
+    items = []
+    for row, question, (target, *_) in zip(rows, questions, own, strict=True):
+        given = row[_TARGET].shown if row[_TARGET].given is None else row[_TARGET].given
+        lists_options = columns.choices and answers.kind == "choice"
+        items.append(
+            Item(
+                {key: row[key] for key in columns.inputs},
+                target,
+                option_texts(row[columns.choices or ""]) if lists_options else None,
+                None if given == target else given,
+                tuple(one for one in accepted[question] if one != target),
+            )
         )
-    return f"Input: {', '.join(columns.inputs.values())}. Answer: {columns.target}{reading}."
+    return items

@@ -128,6 +128,13 @@ class Item(NamedTuple):
     choices: tuple[str, ...] | None = None
     #: The target as the user's data has it, such as True for "yes". Their own metric gets this.
     given_target: Any = None
+    #: Other answers that are right too.
+    alternatives: tuple[str, ...] = ()
+
+    @property
+    def accepted(self) -> str | tuple[str, ...]:
+        """The target, or all the right answers if there are several."""
+        return (self.target, *self.alternatives) if self.alternatives else self.target
 
     def question(self, keys: Sequence[str]) -> tuple[str, ...]:
         """What an item shares with its repeats: these inputs, or else all."""
@@ -151,6 +158,8 @@ class Task:
     #: What all variants' recipes share.
     recipe: Recipe
     metric: MetricLike = "accuracy"
+    #: Metrics that are shown beside the first, and decide nothing.
+    other_metrics: list[MetricLike] = field(default_factory=list)
     #: The name of the answer's column.
     answer_field: str | None = None
     target_language: str | None = None

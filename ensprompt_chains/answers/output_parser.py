@@ -28,6 +28,11 @@ class ReplyParser(BaseTransformOutputParser[Any]):
     kind: AnswerKind | None = None
     choices: tuple[str, ...] | None = None
 
+    @property
+    def streams_text(self) -> bool:
+        """Whether a stream's answer can be passed on in pieces."""
+        return not self.kind
+
     def read(self, text: str, *, cut_off: bool = False) -> ParsedReply:
         """The one path from a reply's text to its answer, in an app and in the evaluator."""
         reply = Reply(text, cut_off or is_cut_off(text))
@@ -105,7 +110,7 @@ class _Stream:
             return
         self.chunks.append(chunk)
         self.text.write(_text_of(chunk))
-        if not self.parser.kind and self.text.tell() >= self.cleaned_at * _MIN_GROWTH:
+        if self.parser.streams_text and self.text.tell() >= self.cleaned_at * _MIN_GROWTH:
             self.cleaned_at = self.text.tell()
             yield from self._unsent(self.cleaner.stable_prefix(self.text.getvalue()))
 

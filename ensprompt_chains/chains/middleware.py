@@ -13,6 +13,7 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.stock import FewShot
+from ensprompt_chains.prompts.tool_turns import is_tool_result
 from ensprompt_chains.selectors.adapters import ListedExamples, adapt
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
@@ -21,8 +22,9 @@ from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 class FewShotMiddleware(AgentMiddleware):
     """Shows the model examples for the latest user message. The agent's state never holds them.
 
-    Pass a few-shot template, or a selector or a list of two-field examples. `options` are those
-    of `EnsembleChatPromptTemplate`; the format is ERR unless they or the template name another.
+    Pass a few-shot template, or a selector or a list of two-field examples, whose answers are
+    text, objects, tool calls or messages. `options` are those of `EnsembleChatPromptTemplate`; the
+    format is ERR unless they or the template name another.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class FewShotMiddleware(AgentMiddleware):
 
     def _with_examples(self, request: ModelRequest) -> ModelRequest:
         messages: list[Any] = list(request.messages)
-        asked = [i for i, message in enumerate(messages) if isinstance(message, HumanMessage)]
+        asked = [i for i, message in enumerate(messages) if _is_question(message)]
         if not asked:
             return request
         latest = messages[asked[-1]]
@@ -81,6 +83,10 @@ class FewShotMiddleware(AgentMiddleware):
         start = next(i for i, message in enumerate(messages) if message.type != "system")
         messages[start:start] = turns
         return request.override(messages=messages)
+
+
+def _is_question(message: Any) -> bool:
+    return isinstance(message, HumanMessage) and not is_tool_result(message)
 
 
 def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:

@@ -15,9 +15,18 @@ from langchain_core.messages import (
     messages_to_dict,
 )
 from langchain_core.prompts import BasePromptTemplate
-from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    PositiveInt,
+    RootModel,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from ensprompt_chains.answers import AnswerKind
+from ensprompt_chains.answers.schemas import JsonSchema, Schema
 from ensprompt_chains.chains.few_shot import few_shot_chain
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
@@ -27,6 +36,7 @@ from ensprompt_chains.paths import write_atomically
 from ensprompt_chains.prompts import convert
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.prompts.layout import Layout
+from ensprompt_chains.prompts.values import plain_json, shown_as_json
 from ensprompt_chains.retrieval.pool import pack, unpack
 from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.named import Selection
@@ -37,9 +47,12 @@ _VERSION = 2
 _POOL_SUFFIX = ".pool.jsonl"
 _PACKED = "$packed"
 _MESSAGES = "$messages"
+_OBJECT = "$object"
 
 
-class Recipe(BaseModel, frozen=True, extra="forbid"):
+class Recipe(
+    BaseModel, frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True
+):
     """Everything that decides a chain's prompt, and how its reply is read."""
 
     version: Literal[2] = 2
@@ -56,6 +69,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     #: How the answer is read. None takes the cleaned reply whole.
     kind: AnswerKind | None = None
     labels: tuple[str, ...] | None = None
+    #: The JSON schema of the answer. It is given and saved as `schema`, a name that pydantic uses.
+    json_schema: JsonSchema | None = Field(default=None, alias="schema")
     #: The longest reply, for a model that is given by name.
     max_tokens: PositiveInt | None = None
     #: The file of examples, relative to the recipe's folder.
@@ -68,7 +83,14 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
             return fields
         selection = fields.get("selection")
         is_own = isinstance(selection, dict) and selection.get("selector") == "own"
+        if isinstance(layout := fields.get("layout"), dict) and "after" in layout:
+            fields = fields | {"layout": layout | {"stock_rules": True}}
         return fields | {"version": _VERSION} | ({"selection": None} if is_own else {})
+
+    @field_validator("json_schema")
+    @classmethod
+    def _check_schema(cls, schema: JsonSchema | None) -> JsonSchema | None:
+        return None if schema is None else Schema.of(schema).json_schema
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -117,7 +139,9 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 
     def chain(self, template: Prompt, model: Model) -> Model:
         """The chain around the template that `build` gave."""
-        return few_shot_chain(template, model, kind=self.kind, choices=self.labels)
+        return few_shot_chain(
+            template, model, kind=self.kind, choices=self.labels, schema=self.json_schema
+        )
 
 
 def load_chain(
@@ -174,15 +198,32 @@ def _to_json(value: object) -> object:
     if isinstance(value, list) and any(isinstance(one, BaseMessage) for one in value):
         messages = [one.model_copy(update={"id": None}) for one in convert_to_messages(value)]
         return {_MESSAGES: messages_to_dict(messages)}
+    if isinstance(value, BaseMessage):
+        return _to_json([value])
     with suppress(TypeError, ValueError):
         if type(value) is str or repr(json.loads(json.dumps(value))) == repr(value):
             return value
     with suppress(TypeError):
         return {_PACKED: b64encode(pack(value)).decode()}
+    if isinstance(shown_as_json(value), dict | list):
+        return {_OBJECT: plain_json(value), "text": format(value)}
     return format(value)
+
+
+class _SavedObject(RootModel[Any]):
+    """An object's JSON value, which a stock template still prints as it printed the object."""
+
+    _text: str = ""
+
+    def __str__(self) -> str:
+        return self._text
 
 
 def _from_json(fields: dict[str, Any]) -> Any:
     if _MESSAGES in fields:
         return messages_from_dict(fields[_MESSAGES])
+    if _OBJECT in fields:
+        saved = _SavedObject(fields[_OBJECT])
+        saved._text = fields["text"]
+        return saved
     return unpack([b64decode(fields[_PACKED])], 1)[0] if _PACKED in fields else fields

@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Model
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers, custom_header_names
 from ensprompt_chains.models.langchain import THINKING_MAX_TOKENS, LangChainBackend, Options
+from ensprompt_chains.models.structured import closed
 
 # These refuse a temperature and may think unasked. Not all of them have a profile that says so.
 _ADAPTIVE_NAME = re.compile(r"claude-(fable|mythos|[a-z]+-([5-9]|4-[7-9])(?!\d))")
@@ -52,6 +54,17 @@ class AnthropicBackend(ClaudeBackend):
         headers |= options.get("default_headers") or {}
         own = {"api_key": key, "default_headers": headers or None}
         return cls._build(provider, name, options | own)
+
+    def _schema_options(self, schema: JsonSchema) -> Options:
+        from anthropic import transform_schema
+
+        if not (record := closed(schema)) or self._profile.get("structured_output") is False:
+            return {}
+        try:  # It moves the limits that the API lacks into the descriptions.
+            supported = transform_schema(record)
+        except (AssertionError, TypeError, ValueError):  # Such as a field of any type.
+            return {}
+        return {"output_config": {"format": {"type": "json_schema", "schema": supported}}}
 
     def _server(self) -> Options:
         client = getattr(self.model, "client", None)

@@ -38,6 +38,13 @@ def unwrap(model: Any) -> tuple[Any, dict[str, Any]]:
             return model, options
 
 
+def has_fallbacks(model: Any) -> bool:
+    """Whether another model may get a call, with options that only the first understands."""
+    while isinstance(model, RunnableBindingBase):
+        model = model.bound
+    return isinstance(model, RunnableWithFallbacks)
+
+
 class Backend:
     """Any Runnable as a model. A subclass, listed in `BACKENDS`, knows more about one family."""
 
@@ -87,6 +94,10 @@ class Backend:
     def call_options(self, stops: Sequence[str], *, continues_text: bool) -> dict[str, Any]:
         """What to bind so that it returns the reply alone and, if it can, ends at the stops."""
         return {}
+
+    def with_schema(self, schema: dict[str, Any]) -> Model | None:
+        """The model, held or asked to reply with JSON of this schema; None if it cannot be."""
+        return None
 
     @property
     def max_prompt_tokens(self) -> int | None:

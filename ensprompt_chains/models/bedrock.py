@@ -1,13 +1,16 @@
 """The backend of Amazon Bedrock, through its Converse API or its older one."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
+from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.anthropic import ClaudeBackend
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers
 from ensprompt_chains.models.langchain import Options
+from ensprompt_chains.models.structured import closed
 
 _KEY_PAIR = ("aws_access_key_id", "aws_secret_access_key")
 
@@ -52,6 +55,13 @@ class BedrockBackend(ClaudeBackend):
     def _thinking(self) -> Mapping[str, Any]:
         fields = self._setting("additional_model_request_fields") or {}
         return fields.get("thinking") or fields.get("reasoningConfig") or super()._thinking
+
+    def _schema_options(self, schema: JsonSchema) -> Options:
+        has_option = "output_config" in type(self.model).model_fields  # Only Converse does.
+        if not (has_option and self._profile.get("structured_output") and closed(schema)):
+            return {}
+        structure = {"jsonSchema": {"name": "answer", "schema": json.dumps(closed(schema))}}
+        return {"output_config": {"textFormat": {"type": "json_schema", "structure": structure}}}
 
     def _server(self) -> Options:
         uses_converse = getattr(self.model, "beta_use_converse_api", True)

@@ -20,6 +20,8 @@ _SERVICE_CLASS = re.compile(
     r"ClientPayloadError|UnknownApiResponseError|APIResponseValidationError|ChecksumMismatch|"
     r"Model(API|RateLimit)Error|HTTPClientError"
 )
+# With a schema, OpenAI's client raises these for a reply that arrived whole.
+_REPLY_CLASS = re.compile(r"(Length|ContentFilter)FinishReasonError|ValidationError")
 # What clients and LangChain say where they raise a built-in error.
 _BUILT_IN: dict[Cause, str] = {
     "unreachable": r"Failed to connect to Ollama",
@@ -103,6 +105,8 @@ def server_message(error: BaseException) -> str:
 
 
 def response_of(error: BaseException) -> Response | None:
+    if _is_named(error, _REPLY_CLASS):
+        return None
     response: Any = getattr(error, "response", None)
     if isinstance(response, Mapping):  # botocore
         status, body = response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response

@@ -6,6 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers
@@ -48,6 +49,9 @@ class GeminiBackend(LangChainBackend):
             if client._uses_fixed_sampling_and_disallows_prefill(served):
                 return False
         return super().takes_temperature
+
+    def _schema_options(self, schema: JsonSchema) -> Options:
+        return {"response_mime_type": "application/json", "response_json_schema": schema}
 
     def _server(self) -> Options:
         is_vertex = getattr(self.model.client, "vertexai", False)

@@ -8,11 +8,13 @@ from typing import Any, ClassVar
 from langchain_core.language_models import BaseLLM
 from pydantic import SecretStr, ValidationError
 
+from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.errors import InputError, ModelError, explain_invalid
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Backend, Model
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Backend, Model, has_fallbacks
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers, bound_key, pop_key
 from ensprompt_chains.models.registry import backend_for
 from ensprompt_chains.models.secrets import secrets_of, without_credentials
+from ensprompt_chains.models.structured import SchemaRequest
 
 Options = dict[str, Any]
 
@@ -166,6 +168,18 @@ class LangChainBackend(Backend):
     def continues_text(self, *, chat_prompt: bool) -> bool:
         # It is sent no stops all the same: a server would obey one inside the model's thinking.
         return isinstance(self.model, BaseLLM)
+
+    def with_schema(self, schema: JsonSchema) -> Model | None:
+        options = self._schema_options(schema)
+        # Tools or a format that the user has bound stay in charge of the reply.
+        is_bound = self.options.keys() & {*options, "tools", "response_format"}
+        if not options or is_bound or has_fallbacks(self.runnable):
+            return None
+        return SchemaRequest.of(self.runnable, schema, options)
+
+    def _schema_options(self, schema: JsonSchema) -> Options:
+        """What to bind for the provider's structured output, if it has that for this schema."""
+        return {}
 
     @property
     def _profile(self) -> Options:

@@ -2,6 +2,7 @@
 
 import os
 
+from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers
 from ensprompt_chains.models.langchain import LangChainBackend, Options
@@ -33,6 +34,9 @@ class OllamaBackend(LangChainBackend):
     def thinks(self) -> bool:
         reasoning = self._setting("reasoning")
         return super().thinks if reasoning is None else bool(reasoning)
+
+    def _schema_options(self, schema: JsonSchema) -> Options:
+        return {"format": schema}
 
     def _server(self) -> Options:
         address = self.model.base_url or os.environ.get("OLLAMA_HOST") or "http://127.0.0.1:11434"

@@ -1,7 +1,7 @@
 """The ensemble formats as chat messages."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, Literal, Self, overload
 
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -31,6 +31,7 @@ from ensprompt_chains.prompts.stock import (
     map_few_shot,
 )
 from ensprompt_chains.prompts.string import EnsemblePromptTemplate
+from ensprompt_chains.prompts.tool_turns import is_tool_result
 from ensprompt_chains.selectors.base import Example
 
 
@@ -104,8 +105,12 @@ class EnsembleChatPromptTemplate(EnsembleTemplate, FewShotChatMessagePromptTempl
         pending: list[Any] = []  # The text and the attachments that open the next user message.
         for segment in rendering.segments:
             if segment.messages and self.style == "turns":
-                messages += _prepend_text("".join(pending), segment.messages)
-                pending = []
+                # Nothing may come between a call and its results, which may open the next example.
+                results = list(takewhile(is_tool_result, segment.messages))
+                messages += results
+                if turns := segment.messages[len(results) :]:
+                    messages += _prepend_text("".join(pending), turns)
+                    pending = []
             else:
                 for i, message in enumerate(segment.messages):
                     pending += ["\n" if i else "", *_content_parts(message)]
@@ -138,7 +143,7 @@ def _fits_user_message(message: Any) -> bool:
     calls = [getattr(message, name, None) for name in ("tool_calls", "invalid_tool_calls")]
     calls += [message.additional_kwargs.get(name) for name in ("tool_calls", "function_call")]
     blocks = [part.get("type") for part in _content_parts(message) if isinstance(part, dict)]
-    has_tools = any(calls) or message.type in ("tool", "function") or "tool_result" in blocks
+    has_tools = any(calls) or is_tool_result(message)
     return not has_tools and (_is_user(message) or not blocks)
 
 

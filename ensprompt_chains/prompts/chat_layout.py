@@ -33,6 +33,8 @@ class ChatLayout(BaseModel, frozen=True, extra="forbid"):
     example: tuple[Turn, ...]
     after: tuple[Turn, ...]
     partial_variables: dict[str, str] = {}
+    #: The template's `stock_rules`, under which a dict or a list appears as Python prints it.
+    stock_rules: bool = False
 
     @classmethod
     def of(cls, prompt: object) -> Self | None:
@@ -56,7 +58,7 @@ class ChatLayout(BaseModel, frozen=True, extra="forbid"):
         if None in (*before, *shown, *after) or set(map(type, partials.values())) - {str}:
             return None
         fields = {"before": before, "example": shown, "after": after}
-        return cls.model_validate(fields | {"partial_variables": partials})
+        return cls.model_validate(fields | {"partial_variables": partials, "stock_rules": True})
 
     def template(self, **options: Any) -> ChatPromptTemplate:
         """This layout as a template, with the options of `EnsembleChatPromptTemplate`."""
@@ -68,7 +70,9 @@ class ChatLayout(BaseModel, frozen=True, extra="forbid"):
             example_selector=options["example_selector"],
         )
         stock = ChatPromptTemplate([*before, few_shot, *after]).partial(**self.partial_variables)
-        return EnsembleChatPromptTemplate.from_prompt(stock, **options)
+        return EnsembleChatPromptTemplate.from_prompt(
+            stock, stock_rules=self.stock_rules, **options
+        )
 
 
 def _turn(part: Any) -> Turn | None:

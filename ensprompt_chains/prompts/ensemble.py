@@ -25,6 +25,8 @@ from ensprompt_chains.prompts.stock import (
     source_of,
     variables_of,
 )
+from ensprompt_chains.prompts.tool_turns import example_turns
+from ensprompt_chains.prompts.values import shown_as_json
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import field_of, input_text
 
@@ -147,8 +149,13 @@ class EnsembleTemplate(SelectingTemplate):
         for key in () if may_lack else prompt.input_variables:
             is_given = self.stock_rules and key in example
             values[key] = example[key] if is_given else field_of(example, key, position)
-        formatted: str | Sequence[BaseMessage] = format(**values)
-        return formatted
+        formatted: str | Sequence[BaseMessage] = format(**self._as_shown(values))
+        if self.stock_rules or isinstance(formatted, str):
+            return formatted
+        return example_turns(formatted, values.values(), position)
+
+    def _as_shown(self, values: dict[str, Any]) -> dict[str, Any]:
+        return values if self.stock_rules else {k: shown_as_json(v) for k, v in values.items()}
 
     def _text_for_nouns(self, instruction: str, query: str, inputs: Mapping[str, Any]) -> str:
         if not query:
@@ -159,7 +166,7 @@ class EnsembleTemplate(SelectingTemplate):
         return instruction + query + (input_text(inputs, self._shown_variables()) or "")
 
     def _render(self, call: Call, examples: list[Example]) -> Rendering:
-        values, language = {**call.partials, **call.inputs}, self.template_format
+        values, language = self._as_shown({**call.partials, **call.inputs}), self.template_format
         second_pass = None
         if self.stock_rules and self.has_text_examples:
             prefix, suffix = first_pass(self.prefix, values), first_pass(self.suffix, values)

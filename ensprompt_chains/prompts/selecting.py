@@ -62,7 +62,7 @@ class SelectingTemplate(BasePromptTemplate[Any]):
     suffix: str | StringPromptTemplate
     template_format: PromptTemplateFormat = "f-string"
     stock_rules: bool = False
-    """Treat escapes, `None` and partials as a stock template does. `from_prompt` sets it."""
+    """Treat escapes, values and partials as a stock template does. `from_prompt` sets it."""
 
     def render(self, inputs: Mapping[str, Any]) -> Rendering:
         """The prompt for one input as labelled segments, with its examples and nouns."""

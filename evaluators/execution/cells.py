@@ -74,8 +74,9 @@ class Cell:
     @property
     def has_own_steps(self) -> bool:
         """Whether the chain is more than a template, a model and our parser."""
-        return bool(
-            self.after or not isinstance(self.before and self.before.runnable, BasePromptTemplate)
+        before, after = (part and part.runnable for part in (self.before, self.after))
+        return not (
+            isinstance(before, BasePromptTemplate) and isinstance(after, ReplyParser | None)
         )
 
     def requests(self, positions: Sequence[int]) -> list[Request | Reply]:

@@ -162,7 +162,7 @@ def test_a_variable_that_only_the_selector_uses_is_kept():
 def test_numbers_and_lists_are_shown():
     prompt = ERRPromptTemplate(examples=[{"q": [1, "b"], "a": 0}], **PARTS)
 
-    assert "Q: [1, 'b']\nA: 0\n" in prompt.format(q=2.5)
+    assert 'Q: [1, "b"]\nA: 0\n' in prompt.format(q=2.5)
 
 
 @pytest.mark.parametrize(

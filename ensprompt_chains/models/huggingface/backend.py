@@ -1,5 +1,6 @@
 """The backends of Hugging Face models in this process: ours, and LangChain's stock pipeline."""
 
+import json
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from langchain_core.prompt_values import PromptValue
 from transformers import GenerationConfig
 
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores, Model
+from ensprompt_chains.answers.schemas import JsonSchema
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores, Model, has_fallbacks
 from ensprompt_chains.models.huggingface.model import LocalModel
 from ensprompt_chains.models.huggingface.weights import (
     digest_of_tokenizer,
@@ -50,6 +52,11 @@ class LocalBackend(LangChainBackend):
     def call_options(self, stops: Sequence[str], *, continues_text: bool) -> dict[str, Any]:
         own = self.options.get("stop", ())
         return {"stop": [*own, *(stop for stop in stops if continues_text or stop.strip())]}
+
+    def with_schema(self, schema: JsonSchema) -> Model | None:
+        if has_fallbacks(self.runnable):
+            return None
+        return self.runnable.bind(json_schema=json.dumps(schema))
 
     @property
     def max_prompt_tokens(self) -> int | None:

@@ -1,5 +1,6 @@
 """Turns strings and messages into the tokens that a model is fed."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -75,7 +76,7 @@ class Encoder:
             )
         options: dict[str, Any] = {"add_generation_prompt": reply, **self.template_options}
         try:
-            turns = convert_to_openai_messages(messages)
+            turns = self._with_tool_calls(convert_to_openai_messages(messages))
             for turn in turns:
                 if isinstance(turn["content"], str):
                     turn["content"] = self.escape(turn["content"])
@@ -84,6 +85,17 @@ class Encoder:
             raise InputError(f"The chat template refuses these messages: {error}") from error
         text.messages, text.options = messages, self.template_options
         return text
+
+    def _with_tool_calls(self, turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Templates take arguments as objects. One that knows no tools gets the calls as text."""
+        for turn in turns:
+            functions = [call["function"] for call in turn.get("tool_calls", ())]
+            for function in functions:
+                function["arguments"] = json.loads(self.escape(function["arguments"]))
+            if functions and "tool_calls" not in str(self.tokenizer.chat_template):
+                text = json.dumps(functions, ensure_ascii=False)
+                turn["content"] = f"{turn['content'] or ''}\n{text}".lstrip()
+        return turns
 
     def escape(self, text: str) -> str:
         """A word joiner keeps a spelled-out `<|im_end|>` from ending the turn."""

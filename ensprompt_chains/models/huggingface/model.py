@@ -1,5 +1,6 @@
 """A local model as a LangChain LLM."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -9,11 +10,13 @@ from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import Generation, GenerationChunk, LLMResult
 from langchain_core.prompt_values import PromptValue, StringPromptValue
-from langchain_core.runnables import RunnableConfig, get_config_list
+from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from langchain_huggingface import HuggingFacePipeline
 from pydantic import PrivateAttr
 
 from ensprompt_chains.answers.finish_reasons import CutOffText, finish_reason
+from ensprompt_chains.answers.schema_parser import SchemaParser
+from ensprompt_chains.answers.schemas import Schema, SchemaLike
 from ensprompt_chains.concurrency import call_sync_or_async, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores
@@ -38,6 +41,8 @@ class LocalModel(HuggingFacePipeline):
     chat: bool = False
     """Whether a string is sent as a user message. Messages always use the chat template."""
     chat_template_kwargs: dict[str, Any] | None = None
+    json_schema: str | None = None
+    """A JSON schema, as text, that each reply is held to."""
 
     _weights: Weights = PrivateAttr()
 
@@ -118,6 +123,15 @@ class LocalModel(HuggingFacePipeline):
                     zip(group, self.weights.load().scorer.score(choices, depths), strict=True)
                 )
         return [scores[row] for row in range(len(texts))]
+
+    def with_structured_output(self, schema: SchemaLike, **kwargs: Any) -> Runnable[Any, Any]:
+        """The model held to a schema while it decodes, and a parser that gives the object."""
+        if kwargs.get("include_raw"):
+            raise InputError("A local model has no include_raw. Read the reply with a callback.")
+        checked = Schema.of(schema)
+        return self.bind(json_schema=json.dumps(checked.json_schema)) | SchemaParser(
+            answer_schema=checked
+        )
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """A copy that shares the weights, and has a call's options as its own."""

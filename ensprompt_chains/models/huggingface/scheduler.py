@@ -119,7 +119,7 @@ class _Batch:
         for sequence, scores, best in zip(
             self.sequences, logits, logits.argmax(1).tolist(), strict=True
         ):
-            sequence.add(sequence.sample(scores) if sequence.temperature else best)
+            sequence.advance(scores, best)
 
         live = _fill_gaps([sequence.is_running for sequence in self.sequences])
         if self._cache is not None and 0 < len(live) < len(rows):

@@ -14,6 +14,7 @@ from transformers import PreTrainedTokenizerBase
 from ensprompt_chains.answers.cleaning import answer_start
 from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.errors import InputError, unknown
+from ensprompt_chains.models.huggingface.constraint import Constraint
 from ensprompt_chains.models.huggingface.encoding import (
     MAX_TAG_LENGTH,
     open_thinking_tag,
@@ -34,10 +35,12 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
     temperature: NonNegativeFloat
     seed: int
     chat_template_kwargs: dict[str, Any] | None
+    json_schema: str | None
 
     #: With transformers' own names, which `of` takes or refuses, and `from_pretrained` never gets.
     OPTIONS: ClassVar = (
         *("max_tokens", "temperature", "seed", "chat_template_kwargs", *TEMPLATE_OPTIONS),
+        "json_schema",
         *("max_new_tokens", "do_sample", "top_k", "top_p", "repetition_penalty", "stop"),
     )
 
@@ -76,7 +79,7 @@ class TokenSequence:
         self.max_length = len(prompt) + settings.max_tokens
         self.text = ""
         self.finish_reason: Literal["stop", "length"] | None = None
-        self.temperature = settings.temperature
+        self._temperature = settings.temperature
         self._random = Random(f"{settings.seed} {self.tokens}")
         self._stops = [stop for stop in stops if stop]
         self._tokenizer = tokenizer
@@ -87,6 +90,9 @@ class TokenSequence:
         self._anchor_length = len(tokenizer.decode(self._anchor))
         # The reply repeats it, or a reader could not tell unfinished thinking from an answer.
         self._thinking_tag = open_thinking_tag(self._decode(self.tokens[-MAX_TAG_LENGTH:]))
+        self._is_thinking = bool(self._thinking_tag)
+        schema = settings.json_schema
+        self._constraint = Constraint(schema, tokenizer, end_tokens) if schema else None
 
     @property
     def info(self) -> dict[str, Any]:
@@ -105,13 +111,32 @@ class TokenSequence:
             return False
         return self.finish_reason is None
 
-    def add(self, token: int) -> None:
-        """Append a token, and finish at a stop, an end token or the length limit."""
+    def advance(self, logits: torch.Tensor, best: int) -> None:
+        """Choose the next token; `best` is the likeliest. A schema applies after any thinking."""
+        token = self._sample(logits) if self._temperature else best
+        constraint = None if self._is_thinking else self._constraint
+        if constraint and self._opens_thinking(token):
+            constraint = None
+        if constraint:
+            if not constraint.allows(token):
+                logits = constraint.mask(logits)
+                token = self._sample(logits) if self._temperature else int(logits.argmax())
+            constraint.add(token)
+        self._add(token, constraint)
+
+    def _opens_thinking(self, token: int) -> bool:
+        is_first = len(self.tokens) == self.prompt_length
+        return is_first and answer_start(self._decode([token])) is None
+
+    def _add(self, token: int, constraint: Constraint | None) -> None:
+        """Append a token, and finish at a stop, an end token, a whole value or the length limit."""
         self.tokens.append(token)
         ended = token in self._end_tokens
         written = self.tokens[self.prompt_length : -1 if ended else None]
         text = marked = self._thinking_tag + self._decode(written)
         start = answer_start(text)
+        self._is_thinking = start is None and not constraint
+        ended = ended or bool(constraint and constraint.is_complete)
         # Special tokens stay only in a reply that thinks, where they may mark the answer.
         if start == 0 and not special_tokens(self._tokenizer).keys().isdisjoint(written):
             text = self._decode(written, skip_special_tokens=True)
@@ -124,9 +149,9 @@ class TokenSequence:
                 text[: None if text is marked else shared_length(text, marked)]
             )
 
-    def sample(self, logits: torch.Tensor) -> int:
+    def _sample(self, logits: torch.Tensor) -> int:
         """Draw a token. The draw depends on the seed and the prompt, never on the batch."""
-        cumulative = (logits.cpu().double() / self.temperature).softmax(0).cumsum(0)
+        cumulative = (logits.cpu().double() / self._temperature).softmax(0).cumsum(0)
         return int(torch.searchsorted(cumulative, self._random.random() * cumulative[-1]))
 
     def _decode(self, tokens: list[int], *, skip_special_tokens: bool = False) -> str:

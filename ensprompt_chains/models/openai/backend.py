@@ -5,6 +5,7 @@ from typing import Any
 
 import openai
 
+from ensprompt_chains.answers.schemas import JsonSchema, is_object
 from ensprompt_chains.errors import ModelUnavailableError
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.client_errors import diagnose
@@ -21,6 +22,7 @@ from ensprompt_chains.models.openai.loading import (
 )
 from ensprompt_chains.models.openai.model import explain_call
 from ensprompt_chains.models.openai.reasoning import given_effort, is_reasoning_model, usual_effort
+from ensprompt_chains.models.structured import response_format
 
 #: The fields that can change a reply. Headers and a query can route a call to another model.
 _IDENTIFYING = (
@@ -87,6 +89,11 @@ class OpenAIBackend(LangChainBackend):
     @property
     def takes_temperature(self) -> bool:
         return super().takes_temperature and not (is_reasoning_model(self.model) and self.thinks)
+
+    def _schema_options(self, schema: JsonSchema) -> Options:
+        # A server's own models have no profile, and most servers take the option.
+        can = is_object(schema) and self._profile.get("structured_output") is not False
+        return {"response_format": response_format(schema)} if can else {}
 
     def identity(self) -> Mapping[str, Any]:
         settings = {name: getattr(self.model, name, None) for name in _IDENTIFYING}

@@ -1,0 +1,81 @@
+"""The last step of a chain with a schema: from a model's output to a validated object."""
+
+import json
+import re
+from typing import Any
+
+from langchain_core.exceptions import OutputParserException
+from langchain_core.messages import BaseMessage
+from pydantic import InstanceOf
+from pydantic_core import to_jsonable_python
+
+from ..errors import CutOffError
+from .cleaning import Reply, strip_thinking
+from .finish_reasons import is_cut_off, reply_text
+from .output_parser import ReplyParser
+from .schemas import Schema, is_object
+
+_OBJECT_START = re.compile(r'\{\s*["}]')
+_ANY_START = re.compile(r'\{\s*["}]|\[')
+
+
+class CutOffObjectError(OutputParserException, CutOffError):
+    """A reply reached the token limit before its object was whole."""
+
+    def __init__(self, text: str | None = None) -> None:
+        message = "The model used all its tokens before the object was whole. Raise max_tokens."
+        super().__init__(message, llm_output=text)
+
+
+class SchemaParser(ReplyParser):
+    """Returns the reply's JSON value if it fits the schema, or raises `OutputParserException`."""
+
+    answer_schema: InstanceOf[Schema]
+
+    @property
+    def streams_text(self) -> bool:
+        return False
+
+    def parse(self, text: str) -> Any:
+        return self.parse_output(text)
+
+    def parse_output(self, output: Any, *, cut_off: bool = False) -> Any:
+        is_reply = isinstance(output, str | BaseMessage)
+        if self.answer_schema.answer_type is type(output) and not is_reply:
+            return output  # The model has a parser of its own.
+        text = None
+        try:
+            if is_reply:
+                text = reply_text(output)
+                value = self._json_in(Reply(text, cut_off or is_cut_off(output)))
+            else:
+                value = to_jsonable_python(output)
+            return self.answer_schema.validator()(value)
+        except CutOffError:
+            raise CutOffObjectError(text) from None
+        except (ValueError, RecursionError) as error:
+            raise OutputParserException(str(error), llm_output=text) from None
+
+    def _json_in(self, reply: Reply) -> Any:
+        """The first value. It is found before any cleaning, which could cut into its strings."""
+        text = reply.text.strip()
+        pattern = _OBJECT_START if is_object(self.answer_schema.json_schema) else _ANY_START
+        if not pattern.match(text):
+            text = strip_thinking(reply).text.strip()
+        found = None if text.startswith('"') and pattern is _ANY_START else pattern.search(text)
+        start = found.start() if found else 0
+        if any(stop in text[:start] for stop in self.stop if stop.strip()):
+            start = 0  # That value answers a made-up next example.
+        try:
+            value, end = json.JSONDecoder(parse_constant=_refuse).raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            if reply.cut_off:
+                raise CutOffError from None
+            raise ValueError(f"The reply is not JSON ({error}): {text[:200]!r}") from None
+        if reply.cut_off and text[end - 1].isdigit() and end == len(text):
+            raise CutOffError
+        return value
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"The reply is not JSON, which has no {constant}.")

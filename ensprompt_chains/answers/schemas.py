@@ -1,0 +1,170 @@
+"""The schema of an answer: a class that pydantic can validate, or a JSON schema."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import unquote
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from ..errors import InputError, explain_invalid
+
+JsonSchema = dict[str, Any]
+SchemaLike = type | Mapping[str, Any]
+
+# docs/limits.md lists these with the other limits.
+MAX_SCHEMA_DEPTH = 20
+MAX_SCHEMA_FIELDS = 1_000
+
+#: Keywords that describe a value, and rule none out.
+ANNOTATIONS = frozenset(
+    {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
+    | {"$schema", "$comment", "$defs", "definitions", "discriminator"}
+)
+_NAMED_SUBSCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_SUBSCHEMAS = (
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
+)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A checked schema. It holds only data and the user's class, so it can be pickled."""
+
+    json_schema: JsonSchema
+    #: The class of the answers; None for plain dicts and lists.
+    answer_type: type | None = None
+
+    @classmethod
+    def of(cls, schema: SchemaLike) -> Self:
+        is_class = isinstance(schema, type)
+        if not is_class and not isinstance(schema, Mapping):
+            raise InputError(
+                f"The schema is a {type(schema).__name__}. Give a pydantic class, or a JSON schema "
+                "as a dict."
+            )
+        try:
+            plain = TypeAdapter(schema).json_schema() if is_class else dict(schema)  # type: ignore[arg-type]
+            _check_size(plain)
+            plain = json.loads(json.dumps(plain, allow_nan=False))
+        except InputError:
+            raise
+        except (PydanticUserError, TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"The schema cannot be written as JSON: {error}") from None
+        _check_meaning(plain)
+        if "$ref" in plain and plain.keys() <= {"$ref", *ANNOTATIONS}:  # As for a recursive class.
+            plain = {**resolve(plain.pop("$ref"), plain), **plain}
+        return cls(plain, schema if isinstance(schema, type) else None)
+
+    def validator(self) -> Callable[[Any], Any]:
+        """A function from a JSON value to the answer. It raises a ValueError that says why not."""
+        if self.answer_type is not None:
+            adapter: TypeAdapter[Any] = TypeAdapter(self.answer_type)
+
+            def as_instance(value: Any) -> Any:
+                try:
+                    return adapter.validate_json(json.dumps(value))
+                except ValidationError as error:
+                    raise explain_invalid("The reply", error) from None
+
+            return as_instance
+
+        from jsonschema.exceptions import best_match
+        from referencing import Registry
+
+        # With a registry of its own, it fetches nothing.
+        checker = _validator_class(self.json_schema)(self.json_schema, registry=Registry())
+
+        def as_data(value: Any) -> Any:
+            if fault := best_match(checker.iter_errors(value)):
+                raise ValueError(f"The reply is not valid. {fault.json_path}: {fault.message:.300}")
+            return value
+
+        return as_data
+
+
+def subschemas(schema: Any) -> Iterator[JsonSchema]:
+    """A schema and all those written inside it. References are not followed."""
+    if isinstance(schema, dict):
+        yield schema
+        for child in _children(schema):
+            yield from subschemas(child)
+
+
+def is_object(schema: JsonSchema) -> bool:
+    kind = schema.get("type", "object" if "properties" in schema else None)
+    return "object" in (kind if isinstance(kind, list) else [kind])
+
+
+def names_its_fields(schema: JsonSchema) -> bool:
+    """Whether an object is a record, and not a map whose keys the model chooses."""
+    is_open = schema.get("additionalProperties", False) is not False
+    is_complete = set(schema.get("required", ())) <= set(schema.get("properties", ()))
+    return "properties" in schema and is_complete and not is_open
+
+
+def resolve(reference: str, root: JsonSchema) -> Any:
+    """What a `$ref` such as `#/$defs/Item` points to."""
+    start, *path = unquote(reference).split("/")
+    found: Any = root if start == "#" else None
+    for step in path:
+        parts = dict(enumerate(found)) if isinstance(found, list) else found
+        named = {str(key): one for key, one in parts.items()} if isinstance(parts, dict) else {}
+        found = named.get(step.replace("~1", "/").replace("~0", "~"))
+    if not isinstance(found, dict):
+        raise InputError(
+            f"The schema refers to {reference!r}, which is not part of it. Put that schema under "
+            '"$defs", and refer to it as "#/$defs/NAME".'
+        )
+    return found
+
+
+def _children(schema: JsonSchema) -> Iterator[Any]:
+    for keyword, value in schema.items():
+        if keyword in _NAMED_SUBSCHEMAS and isinstance(value, dict):
+            yield from value.values()
+        elif keyword in _SUBSCHEMAS:
+            yield from value if isinstance(value, list) else [value]
+
+
+def _check_size(schema: JsonSchema) -> None:
+    level, fields = [schema], 0
+    for _ in range(MAX_SCHEMA_DEPTH):
+        fields += sum(len(one.get("properties") or ()) for one in level)
+        if fields > MAX_SCHEMA_FIELDS:
+            raise InputError(
+                f"The schema has over {MAX_SCHEMA_FIELDS:,} fields. Ask for fewer in each call."
+            )
+        level = [child for one in level for child in _children(one) if isinstance(child, dict)]
+    if level:
+        raise InputError(f"The schema is nested over {MAX_SCHEMA_DEPTH} levels deep. Flatten it.")
+
+
+def _check_meaning(schema: JsonSchema) -> None:
+    from jsonschema import SchemaError
+
+    validator = _validator_class(schema)
+    try:
+        validator.check_schema(schema)
+    except SchemaError as error:
+        raise InputError(
+            f"The schema is not valid. {error.json_path}: {error.message:.300}"
+        ) from None
+    # JSON Schema ignores unknown keywords, so {"city": "string"} would accept any reply.
+    if not schema.keys() & {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum"}:
+        raise InputError(
+            'The schema does not say what it describes. Give a JSON schema, such as {"type": '
+            '"object", "properties": {"city": {"type": "string"}}}.'
+        )
+    for one in subschemas(schema):
+        if "$ref" in one:
+            resolve(one["$ref"], schema)
+
+
+def _validator_class(schema: JsonSchema) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(schema, default=Draft202012Validator)

@@ -1,0 +1,138 @@
+"""Asks a provider for structured output, and goes on without it if the server refuses."""
+
+import json
+import logging
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any, Self
+
+from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
+from langchain_core.runnables.base import RunnableBindingBase
+from xxhash import xxh3_64_hexdigest
+
+from ensprompt_chains.answers.schema_parser import CutOffObjectError
+from ensprompt_chains.answers.schemas import JsonSchema, is_object, names_its_fields, subschemas
+from ensprompt_chains.models.backend import unwrap
+from ensprompt_chains.models.client_errors import server_message
+from ensprompt_chains.models.faults import fault_of
+
+Configs = RunnableConfig | list[RunnableConfig] | None
+
+_ABOUT_THE_SCHEMA = re.compile(
+    r"response.?(format|mime)|output.?(config|format)|text\.format|schema|grammar|json.mode|"
+    r"structured.output",
+    re.I,
+)
+# What OpenAI's strict mode is known to take.
+_STRICT_KEYWORDS = frozenset(
+    {"type", "title", "description", "enum", "const", "anyOf", "$ref", "$defs", "properties"}
+    | {"required", "additionalProperties", "items", "minItems", "maxItems", "pattern"}
+    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+)
+
+
+def closed(schema: JsonSchema) -> JsonSchema | None:
+    """The schema with no room for unnamed fields; None if it needs some, or is not an object."""
+    schema = deepcopy(schema)
+    objects = list(filter(is_object, subschemas(schema)))
+    if not is_object(schema) or not all(map(names_its_fields, objects)):
+        return None
+    for one in objects:
+        one.setdefault("type", "object")
+        one["additionalProperties"] = False
+    return schema
+
+
+def response_format(schema: JsonSchema) -> dict[str, Any]:
+    """OpenAI's form. Strict mode writes every field, so it is used only if all are required."""
+    strict = closed(schema)
+    if strict and not all(map(_is_strict, subschemas(strict))):
+        strict = None
+    name = re.sub(r"[^\w-]", "_", schema.get("title") or "answer", flags=re.A)[:64]
+    fields = {"name": name, "schema": strict or schema, "strict": bool(strict)}
+    return {"type": "json_schema", "json_schema": fields}
+
+
+def _is_strict(schema: JsonSchema) -> bool:
+    return (
+        schema.keys() <= _STRICT_KEYWORDS
+        and set(schema.get("required", ())) == set(schema.get("properties", ()))
+        and (len(schema) == 1 if "$ref" in schema else bool(schema.keys() & {"type", "anyOf"}))
+    )
+
+
+class SchemaRequest(RunnableBindingBase[Any, Any]):
+    """A model bound to the options that ask for a schema, until its server refuses them."""
+
+    is_refused: bool = False
+
+    @classmethod
+    def of(cls, model: Runnable[Any, Any], schema: JsonSchema, options: dict[str, Any]) -> Self:
+        # A model writes fields in the schema's order, which a cache key of sorted options loses.
+        digest = xxh3_64_hexdigest(json.dumps(schema).encode())
+        return cls(bound=model, kwargs=options, config={"configurable": {"schema": digest}})
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if not self.is_refused:
+            with self._unless_refused():
+                return super().invoke(input, config, **kwargs)
+        return self._note_refusal(self.bound.invoke(input, config, **kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if not self.is_refused:
+            with self._unless_refused():
+                return await super().ainvoke(input, config, **kwargs)
+        return self._note_refusal(await self.bound.ainvoke(input, config, **kwargs))
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        """One chunk, as nothing can be validated before the reply is whole."""
+        yield self.invoke(input, config, **kwargs)
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        yield await self.ainvoke(input, config, **kwargs)
+
+    def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
+        return Runnable.batch(self, inputs, self._bounded(config, len(inputs)), **kwargs)
+
+    async def abatch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
+        return await Runnable.abatch(self, inputs, self._bounded(config, len(inputs)), **kwargs)
+
+    # The base class hands these to the bound model. Runnable's go through the methods above.
+    transform = Runnable.transform
+    atransform = Runnable.atransform
+    batch_as_completed = Runnable.batch_as_completed
+    abatch_as_completed = Runnable.abatch_as_completed
+
+    def _bounded(self, config: Configs, count: int) -> list[RunnableConfig]:
+        own = getattr(unwrap(self.bound)[0], "max_concurrency", None)
+        return [
+            {**one, "max_concurrency": one.get("max_concurrency") or own}
+            for one in get_config_list(config, count)
+        ]
+
+    @contextmanager
+    def _unless_refused(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            fault = fault_of(error)
+            if fault == "cut_off":  # OpenAI's client raises in place of returning the text.
+                raise CutOffObjectError from None
+            if fault != "rejected" or not _ABOUT_THE_SCHEMA.search(server_message(error)):
+                raise
+
+    def _note_refusal(self, reply: Any) -> Any:
+        """Only a reply without the schema shows that the schema was the cause."""
+        if not self.is_refused:
+            self.is_refused = True
+            logging.getLogger(__name__).warning(
+                "The server refused the schema. Replies are now asked for without it, and "
+                "validated here."
+            )
+        return reply

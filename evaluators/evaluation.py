@@ -1,4 +1,4 @@
-"""`evaluate` scores any Runnable as it is. `compare` is a study of one task."""
+"""`evaluate` scores any Runnable as it is. A comparison is a study of one task."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -12,15 +12,14 @@ from langchain_core.runnables import Runnable
 
 from ensprompt_chains import InputError, ModelError
 from ensprompt_chains.concurrency import run_in_thread
-from ensprompt_chains.prompts.stock import guard_examples
-from evaluators.execution.cells import Cell
+from evaluators.execution.cells import chain_cell
 from evaluators.execution.runner import open_runner
 from evaluators.results.baseline import Baseline, Outcomes
 from evaluators.results.findings import Findings
 from evaluators.results.scoring import with_worst_scores
 from evaluators.results.tables import Summary
 from evaluators.study.run import run_study
-from evaluators.study.spec import ModelOptions, Study, as_list
+from evaluators.study.spec import Study, models_from
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
 
@@ -57,14 +56,10 @@ def evaluate(
     `task` is a loaded task, or data as for `load_task`, all of whose rows are then test items.
     With `out`, replies and a report are saved there, and a rerun pays only for new prompts.
     """
-    if not isinstance(chain, Runnable):
-        raise InputError(
-            f"The chain is a {type(chain).__name__}. Give a Runnable, such as a RunnableLambda."
-        )
     if concurrency < 1:
         raise InputError(f"concurrency is {concurrency}. Allow at least one call at a time.")
     loaded = task_from(TaskOptions.of(data=task, **task_options), needs_pool=False)
-    cell = Cell(loaded, "chain", guard_examples(chain), concurrency=concurrency)
+    cell = chain_cell(loaded, "chain", chain, concurrency=concurrency)
     with open_runner(None if out is None else Path(out), [loaded]) as runner:
         findings, (scored,) = runner.run([cell])
         (statistics,) = with_worst_scores([scored.statistics])
@@ -97,31 +92,54 @@ def compare(
     data: Any,
     model: Any,
     *,
-    formats: Sequence[str] = ("vanilla", "err"),
+    formats: Sequence[str] | None = None,
     selectors: Sequence[str] = (),
-    k: int = 4,
+    instructions: Mapping[str, str] | None = None,
+    chains: Mapping[str, Any] | None = None,
+    k: int | Sequence[int] = 4,
+    classifier: bool | None = None,
     seed: int = 0,
     seeds: Sequence[int] | None = None,
     cot: bool = False,
+    prices: Mapping[str, tuple[float, float]] | None = None,
+    margin: float | None = None,
     out: str | os.PathLike[str] | None = None,
     max_calls: int | None = None,
     model_options: Mapping[str, Any] | None = None,
     **task_options: Any,
 ) -> Findings:
-    """Score each format with each selector, and test it against Vanilla.
+    """Score every combination on the same items, test the differences, and advise the best.
 
     `data` and `task_options` are as for `load_task`; with `prompt=`, that prompt is the baseline.
-    A list of models gives a table for each.
+    A dict of models by name gives one table, and a list gives a table for each. With no variants
+    named, a label task also tries the classifier. `prices` are for a million input and output
+    tokens, and `margin` is the loss that a cheaper variant may cost.
     `seed` decides the split, examples and nouns; `seeds` averages over several draws of the
     last two. With `out`, replies, recipes and a report are saved there, and a rerun resumes.
     """
+    if classifier is None and (formats is not None or selectors or instructions):
+        classifier = False
     study = Study.of(
         tasks=[TaskOptions.of(data=data, seed=seed, **task_options)],
-        models=[ModelOptions.of(one, **model_options or {}) for one in as_list(model)],
+        models=models_from(model, model_options or {}),
+        compare_models=isinstance(model, Mapping) or None,
         formats=formats,
         selectors=selectors,
         k=k,
+        classifier="auto" if classifier is None else classifier,
         cot=cot,
         seeds=seed if seeds is None else seeds,
+        margin=margin,
+        instructions=instructions,
+        chains=chains,
+        prices=prices,
     )
     return run_study(study, out, max_calls=max_calls)
+
+
+def compare_chains(data: Any, chains: Mapping[str, Runnable[Any, Any]], **options: Any) -> Findings:
+    """Score whole chains on the same items. The first stays until another is shown to be better.
+
+    Each is invoked as by `evaluate`. The options are those of `compare`.
+    """
+    return compare(data, {}, chains=chains, **options)

@@ -164,6 +164,12 @@ class ClassificationChain(Runnable[Input, Decision]):
         return list(self._classifier.label_values.values())
 
     @property
+    def batch_size(self) -> int:
+        """How many inputs it is worth deciding at once: one for a model on a server."""
+        scorer = self._classifier.scorer
+        return scorer.backend.batch_size if scorer else _INPUTS_PER_STEP
+
+    @property
     def held_out_accuracy(self) -> float:
         """The share of the examples that it classified rightly without their own rows."""
         return float(self._classifier.held_out.right.mean())

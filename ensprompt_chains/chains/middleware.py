@@ -10,9 +10,12 @@ from langchain_core.prompts import ChatPromptTemplate
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files import as_examples
+from ensprompt_chains.files.shapes import shape_of
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.stock import FewShot
+from ensprompt_chains.prompts.tool_turns import is_tool_result
 from ensprompt_chains.selectors.adapters import ListedExamples, adapt
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
@@ -21,8 +24,9 @@ from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 class FewShotMiddleware(AgentMiddleware):
     """Shows the model examples for the latest user message. The agent's state never holds them.
 
-    Pass a few-shot template, or a selector or a list of two-field examples. `options` are those
-    of `EnsembleChatPromptTemplate`; the format is ERR unless they or the template name another.
+    Pass a few-shot template, or a selector or a list of two-field examples, whose answers are
+    text, objects, tool calls or messages. `options` are those of `EnsembleChatPromptTemplate`; the
+    format is ERR unless they or the template name another.
     """
 
     def __init__(
@@ -40,8 +44,10 @@ class FewShotMiddleware(AgentMiddleware):
         if isinstance(source, FewShot):
             prompt = EnsembleChatPromptTemplate.from_prompt(source, **options)
         else:
-            if source is not None:
-                options["examples" if isinstance(source, list) else "example_selector"] = source
+            if isinstance(source, BaseExampleSelector):
+                options["example_selector"] = source
+            elif (examples := options.get("examples", source)) is not None:
+                options["examples"] = list(as_examples(examples))
             if "example_prompt" not in options:
                 options["example_prompt"] = _as_turns(options)
             prompt = EnsembleChatPromptTemplate(**options)
@@ -66,7 +72,7 @@ class FewShotMiddleware(AgentMiddleware):
 
     def _with_examples(self, request: ModelRequest) -> ModelRequest:
         messages: list[Any] = list(request.messages)
-        asked = [i for i, message in enumerate(messages) if isinstance(message, HumanMessage)]
+        asked = [i for i, message in enumerate(messages) if _is_question(message)]
         if not asked:
             return request
         latest = messages[asked[-1]]
@@ -83,6 +89,10 @@ class FewShotMiddleware(AgentMiddleware):
         return request.override(messages=messages)
 
 
+def _is_question(message: Any) -> bool:
+    return isinstance(message, HumanMessage) and not is_tool_result(message)
+
+
 def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
     """The example prompt for examples that hold a question and an answer and nothing else."""
     selector = options.get("example_selector")
@@ -91,6 +101,8 @@ def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
         fields = {key: value for key, value in example.items() if key != "heading"}
         asked = QueryFields.of(fields, source.input_keys, source.sample(SAMPLE_SIZE)).keys
         answered = [key for key in fields if key not in asked]
+        if shape := shape_of(fields):
+            answered = [shape.target]
         if len(asked) == len(answered) == 1:
             return ChatPromptTemplate([("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")])
     raise InputError(

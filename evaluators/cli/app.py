@@ -2,6 +2,7 @@
 
 import typer
 
+from evaluators.cli.audit_command import audit
 from evaluators.cli.check_command import check
 from evaluators.cli.options import Command
 from evaluators.cli.run_commands import compare, report, run, tune
@@ -14,5 +15,5 @@ app = typer.Typer(
     # Typer's own tracebacks can show local variables, API keys among them.
     pretty_exceptions_enable=False,
 )
-for command in (compare, tune, check, prompt, run, report, attention, index):
+for command in (compare, tune, check, audit, prompt, run, report, attention, index):
     app.command(cls=Command, no_args_is_help=True)(command)

@@ -1,8 +1,9 @@
 """Options that several commands share, declared once."""
 
 import inspect
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -47,7 +48,10 @@ class TaskArguments:
         list[str] | None,
         _task(help="The pool; else half the rows. Translation needs one, or two aligned files."),
     ] = None
-    instruction: Annotated[str | None, _task(help="The text that opens the prompt.")] = None
+    instructions: Annotated[
+        list[str] | None,
+        _task("--instruction", help="The text that opens the prompt. To compare several: LABEL=TEXT."),
+    ] = None
     kind: Annotated[
         str | None, _task(help="choice, number, yes_no, date, label, text or code.")
     ] = None
@@ -73,9 +77,18 @@ class TaskArguments:
     )
     embeddings: Annotated[str | None, _task(help="For the classifier and the embedding selector, or none.")] = None
 
-    def options(self) -> dict[str, Any]:
-        examples = self.examples
-        return vars(self) | {
+    def options(self, *, compares_instructions: bool = False) -> dict[str, Any]:
+        examples, options = self.examples, dict(vars(self))
+        texts = options.pop("instructions") or [None]
+        if len(texts) == 1:
+            options["instruction"] = texts[0]
+        elif compares_instructions:
+            options["instructions"] = labelled(
+                "--instruction", texts, default=lambda number, _: f"instruction{number}"
+            )
+        else:
+            raise InputError(f"--instruction is given {len(texts)} times. It takes one value here.")
+        return options | {
             "inputs": self.inputs or None,
             "examples": examples[0] if examples and len(examples) == 1 else examples or None,
         }
@@ -87,7 +100,7 @@ class ModelArguments:
 
     models: Annotated[
         list[str] | None,
-        _model("--model", help="huggingface:NAME_OR_FOLDER or openai:NAME. Repeatable."),
+        _model("--model", help="huggingface:NAME_OR_FOLDER or openai:NAME. Repeatable. LABEL=MODEL names it."),
     ] = None
     base_url: Annotated[
         str | None,
@@ -110,9 +123,26 @@ class ModelArguments:
             )
         return self.models
 
+    def by_label(self) -> dict[str, str]:
+        return labelled("--model", self.names(), default=lambda _, model: model)
+
     def options(self) -> dict[str, Any]:
         given = vars(self) | {"models": None, "chat": self.chat or None}
         return {name: value for name, value in given.items() if value is not None}
+
+
+def labelled(
+    option: str, values: Sequence[str], *, default: Callable[[int, str], str]
+) -> dict[str, str]:
+    """The values of a repeated option, each by the word before its `=` or else by a default."""
+    found: dict[str, str] = {}
+    for number, value in enumerate(values, 1):
+        parts = re.fullmatch(r"([\w.-]+)=(.+)", value, re.DOTALL)
+        label, value = parts.groups() if parts else (default(number, value), value)
+        if label in found:
+            raise InputError(f"{option} is given twice as {label!r}. Name each: LABEL=VALUE.")
+        found[label] = value
+    return found
 
 
 class Command(TyperCommand):

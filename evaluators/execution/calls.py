@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from threading import Thread
@@ -61,7 +62,10 @@ class Caller:
     def ask(self, inputs: Sequence[Any], **options: Any) -> list[Outcome]:
         """Raises only what every further call would meet too."""
         meters = [_Meter() for _ in inputs]
-        return list(map(self._outcome, self.batch(inputs, meters, **options), meters))
+        start = time.perf_counter()
+        outputs = self.batch(inputs, meters, **options)
+        seconds = (time.perf_counter() - start) / len(inputs)
+        return list(map(partial(self._outcome, seconds=seconds), outputs, meters))
 
     def failure(self, error: Exception) -> Reply:
         raise_if_fatal(error, self.runnable)
@@ -70,7 +74,7 @@ class Caller:
         )
         return Reply(None, without_secrets(said, self.runnable)[:500], fault_of(error))
 
-    def _outcome(self, output: Any, meter: "_Meter") -> Outcome:
+    def _outcome(self, output: Any, meter: "_Meter", seconds: float) -> Outcome:
         tokens = {"input_tokens": meter.input_tokens, "output_tokens": meter.output_tokens}
         try:
             if isinstance(output, Exception):
@@ -79,7 +83,7 @@ class Caller:
         except Exception as error:
             return Outcome(self.failure(error)._replace(**tokens))  # type: ignore[arg-type]
         is_object = not isinstance(output, str | BaseMessage)
-        return Outcome(reply._replace(**tokens), output if is_object else None)  # type: ignore[arg-type]
+        return Outcome(reply._replace(**tokens, seconds=seconds), output if is_object else None)  # type: ignore[arg-type]
 
     def _recorded(self, output: Any, cut_off_text: str | None) -> Reply:
         if not isinstance(output, str | BaseMessage):

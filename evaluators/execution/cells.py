@@ -11,9 +11,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import convert_to_messages
 from langchain_core.prompt_values import PromptValue, StringPromptValue
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import RunnableBinding, RunnableSequence
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 
-from ensprompt_chains import ClassificationChain, hold_out
+from ensprompt_chains import ClassificationChain, InputError, hold_out
+from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.concurrency import map_concurrently
 from ensprompt_chains.models.backend import Backend, Model
@@ -76,7 +77,9 @@ class Cell:
         self.after = Caller(_joined(after)) if after else None
         self.model_name = self.model_name or self.backend.name
         self.batch_size = self.backend.batch_size
-        if self.backend.is_local:
+        if isinstance(self.chain, ClassificationChain):
+            self.batch_size = self.chain.batch_size
+        if self.batch_size > 1:
             self.concurrency = 1
         self._spelling = None
         if self.before and not self.after and load_metric(self.task.metric).needs_probabilities:
@@ -106,8 +109,9 @@ class Cell:
     @property
     def has_own_steps(self) -> bool:
         """Whether the chain is more than a template, a model and our parser."""
-        return bool(
-            self.after or not isinstance(self.before and self.before.runnable, BasePromptTemplate)
+        before, after = (part and part.runnable for part in (self.before, self.after))
+        return not (
+            isinstance(before, BasePromptTemplate) and isinstance(after, ReplyParser | None)
         )
 
     def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
@@ -180,6 +184,15 @@ class Cell:
             spelled = self._spelling.of(self.task.items[position], value)
             kind, value = f"scores of {to_json(spelled)} after {kind}", (value, spelled)
         return Request(position, call_key(self.model_id, kind, text), value, text, *parts)
+
+
+def chain_cell(task: Task, name: str, chain: object, *, concurrency: int = 8) -> Cell:
+    """A user's own chain, as it is."""
+    if not isinstance(chain, Runnable):
+        raise InputError(
+            f"The chain is a {type(chain).__name__}. Give a Runnable, such as a RunnableLambda."
+        )
+    return Cell(task, name, guard_examples(chain), concurrency=concurrency)
 
 
 def in_turns(cells: Sequence[Cell], size: int = TURN) -> Iterator[tuple[Cell, list[int]]]:

@@ -32,6 +32,7 @@ class Executor:
         self.concurrency = cell.concurrency
 
     def ask(self, cell: Cell, requests: Sequence[Request]) -> list[Outcome]:
+        cell.backend.load()  # Or it would count as the first calls' latency.
         return cell.ask(requests)
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from evaluators.execution.cells import TURN, Cell, Request
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, digest, digest_of_rows, to_json
 from evaluators.store.recipes import RecipeFiles, recipe_name
 from evaluators.store.rows import Reply
+from evaluators.tasks.embeddings import choose_embeddings
 from evaluators.tasks.task import Task, Variant, question_of
 
 CLASSIFIER, EXAMPLES_ALONE, MAJORITY = "classifier", "examples alone", "majority label"
@@ -53,11 +54,10 @@ class ClassifierCell(Cell):
     _path: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        model, self.chain = self.chain, RunnableLambda(str)
         super().__post_init__()
-        self._model = None if self.is_reference else model
-        self.backend, self.model = backend_for(model), Caller(model)
-        self.batch_size, self.concurrency = TURN, 1
+        self._model = None if self.is_reference else self.chain
+        if self.is_reference:
+            self.batch_size, self.concurrency = TURN, 1
 
     def key(self, keys: ModelKeys) -> ModelKey:
         model = keys.of(self._model).settings if self._model else {"provider": NO_MODEL}
@@ -105,7 +105,6 @@ class ClassifierCell(Cell):
         ]
 
     def ask(self, requests: Sequence[Request]) -> list[Outcome]:
-        self.prepare()
         outcomes: dict[int, Outcome] = {}
         for fold in range(len(self._training_sets)):
             own = [one for one in requests if self._fold_of(one.value) == fold]
@@ -150,11 +149,19 @@ class ClassifierCell(Cell):
         return self._folds[question_of(inputs, self.task.input_keys)] % len(self._training_sets)
 
 
+def can_classify(task: Task) -> bool:
+    """Whether the task has labels, and examples of them that repeat."""
+    if not task.has_labels or task.recipe.cot:
+        return False
+    known = _known_labels(task)
+    return 1 < len(set(known)) < len(known)
+
+
 def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> Variant:
-    if not task.has_labels or task.answer_key is None or task.recipe.cot:
+    if not can_classify(task) or task.answer_key is None:
         raise InputError(
-            f"The classifier needs a closed set of labels and no CoT, which {task.name} does not "
-            "have. Leave it out, or pass --kind label."
+            f"The classifier needs examples with a closed set of labels and no CoT, which "
+            f"{task.name} does not have. Leave it out, or pass --kind label."
         )
     settings = ClassifierSettings(
         input_keys=task.input_keys, target=task.answer_key, embeddings=_embeddings(task), seed=seed
@@ -164,10 +171,12 @@ def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> 
     return Variant(name, recipe, task.labelled_examples, CLASSIFIER)
 
 
-def classifier_cell(task: Task, variant: Variant, model: Model, model_name: str) -> Cell:
+def classifier_cell(
+    task: Task, variant: Variant, model: Model, model_name: str, concurrency: int = 1
+) -> Cell:
     path = recipe_name(task.name, None, variant.name.replace(" ", "-"))
     return ClassifierCell(
-        task, variant.name, model, model_name, 1, variant, path, is_reference=model_name == NO_MODEL
+        task, variant.name, model, model_name, concurrency, variant, path, is_reference=model_name == NO_MODEL
     )
 
 
@@ -175,16 +184,19 @@ def reference_cells(task: Task) -> list[Cell]:
     """What a label task scores with no model. A user's own metric may need more than a label."""
     if not task.has_labels or not task.has_built_in_metrics:
         return []
-    key = task.answer_key or ""
-    known = [task.canonical(row[key]) for row in task.labelled_examples if key in row]
-    counts = Counter(known or [item.target for item in task.items])
+    counts = Counter(_known_labels(task) or [item.target for item in task.items])
     shares = {label: count / counts.total() for label, count in counts.most_common()}
     majority = Decision(*next(iter(shares.items())), shares, used_model=False)
     cells: list[Cell] = [_ConstantCell(task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL)]
-    if len(set(known)) > 1 and len(known) > len(set(known)) and not task.recipe.cot:
+    if can_classify(task):
         variant = classifier_variant(task, name=EXAMPLES_ALONE)
         cells.append(classifier_cell(task, variant, RunnableLambda(str), NO_MODEL))
     return cells
+
+
+def _known_labels(task: Task) -> list[str]:
+    key, canonical = task.answer_key or "", cache(task.canonical)
+    return [canonical(str(row[key])) for row in task.labelled_examples if key in row]
 
 
 class _ConstantCell(Cell):
@@ -200,24 +212,10 @@ class _ConstantCell(Cell):
     def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
         return [Request(i, call_key(self.model_id, "constant", ""), 0, "") for i in positions]
 
-    @property
-    def has_own_steps(self) -> bool:
-        return False
-
 
 def _embeddings(task: Task) -> str | None:
-    """The model that the user named, or else the default if it is installed and loads."""
-    named = task.selection.embeddings
-    if named is not None and named != "none":
-        load_embeddings(named)
-        return named
-    if named is None and find_spec("sentence_transformers") and find_spec("langchain_huggingface"):
-        texts = (" ".join(question_of(row, task.input_keys)) for row in task.labelled_examples)
-        with suppress(EnspromptError):
-            load_embeddings(default := default_embeddings(texts))
-            return default
-    note = "The examples are compared by their words alone. Embeddings would help: "
-    note += 'pip install "ensprompt-chains[embedding]", or name a model with --embeddings.'
-    if named is None and note not in task.notes:
+    texts = (" ".join(question_of(row, task.input_keys)) for row in task.labelled_examples)
+    name, note = choose_embeddings(task.selection.embeddings, texts)
+    if note and note not in task.notes:
         task.notes.append(note)
-    return None
+    return name

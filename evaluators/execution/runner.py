@@ -1,6 +1,7 @@
 """Takes cells from their prompts to stored replies, findings and a report."""
 
 import platform
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -15,13 +16,14 @@ from ensprompt_chains.concurrency import map_concurrently
 from evaluators.execution.cells import TURN, Cell, in_turns
 from evaluators.execution.dispatch import Dispatcher, Executor, Work
 from evaluators.execution.order import run_in_order
+from evaluators.execution.power import what_can_be_detected
 from evaluators.metrics.named import Metrics
 from evaluators.results.findings import Findings, read_findings
 from evaluators.results.scoring import ScoredCell, Scorer
 from evaluators.store.database import Store, open_store
 from evaluators.store.keys import ModelKeys, digest_of_rows, to_json
 from evaluators.store.recipes import RecipeFiles
-from evaluators.store.rows import CellRow, ParserRow, RunRow, Search, TaskRow, VariantRow
+from evaluators.store.rows import CellRow, ParserRow, Reporting, RunRow, Search, TaskRow, VariantRow
 from evaluators.tasks.task import Task
 from evaluators.terminal import progress_bar
 
@@ -69,6 +71,7 @@ class Runner:
         cells: Sequence[Cell],
         *,
         title: str = "",
+        reporting: Reporting | None = None,
         max_calls: int | None = None,
         executor: Callable[[Cell], Executor] = Executor,
     ) -> tuple[Findings, list[ScoredCell]]:
@@ -76,7 +79,7 @@ class Runner:
         stages = [list(own) for _, own in groupby(cells, lambda one: (one.model_name, type(one)))]
         executors = [executor(own[0]) for own in stages]
         self.add(cells)
-        run = self.record(title, cells)
+        run = self.record(title, cells, reporting=reporting)
         # A small budget is spread over the variants, or nothing could be compared.
         turn = TURN if max_calls is None else min(TURN, max_calls // len(stages[0]) or 1)
         with progress_bar("", sum(len(cell.task.items) for cell in cells)) as bar:
@@ -84,6 +87,9 @@ class Runner:
                 self.dispatcher(one, in_turns(own, turn), bar.update)
                 for one, own in zip(executors, stages, strict=True)
             ]
+            if max_calls != 0 and any(one.has_work() for one in dispatchers):
+                for line in what_can_be_detected(cells):
+                    bar.write(line, file=sys.stderr)
             notes = run_in_order(dispatchers, max_calls, bar.set_description)
         for cell in cells:
             self.finish(cell, range(len(cell.task.items)))
@@ -101,6 +107,7 @@ class Runner:
         cells: Sequence[Cell],
         notes: Sequence[str] = (),
         search: Search | None = None,
+        reporting: Reporting | None = None,
     ) -> RunRow:
         """Store which cells a report shows."""
         installed = {
@@ -117,6 +124,7 @@ class Runner:
             cells=[cell.id for cell in cells],
             notes=[*notes, *filter(None, map(self._note_on_model, models))],
             search=search,
+            reporting=reporting or Reporting(),
         )
         self.store.add_run(run)
         return run
@@ -206,6 +214,7 @@ class Runner:
             "variant": VariantRow(
                 name=cell.name,
                 selector=variant.selector,
+                instruction=variant.instruction,
                 k=recipe.selection.k if recipe.selection else None,
                 **recipe.model_dump(include={"format", "cot", "seed"}),
             ),

@@ -25,9 +25,9 @@ class MacroF1(Metric):
         columns = {label: i for one in predictions[:1] for i, label in enumerate(one.labels)}
         rows = np.zeros((len(predictions), 2, len(columns)))
         for row, one in zip(rows, predictions, strict=True):
-            row[0, columns[one.references[0]]] = one.answer == one.target
-            for label in {one.references[0], one.answer} & columns.keys():
-                row[1, columns[str(label)]] = 1 + (one.answer == one.target)
+            is_right = one.answer in one.references
+            for label in {one.answer, one.answer if is_right else one.references[0]} & columns.keys():
+                row[:, columns[str(label)]] = is_right, 1 + is_right
         return rows.reshape(len(rows), -1)
 
     def aggregate(self, totals: Array, count: int) -> Array:
@@ -52,7 +52,7 @@ class Brier(Metric):
 
     def _loss(self, prediction: Prediction) -> float:
         if prediction.probabilities is not None:
-            right = prediction.probabilities.get(prediction.references[0], 0)
+            right = max(prediction.probabilities.get(one, 0) for one in prediction.references)
             return self.of(prediction.probabilities, right)
         if prediction.failed:
             return self.worst

@@ -42,12 +42,12 @@ def disagreements(store: Store, table: Table, *, budget: int) -> dict[str, Any]:
         }
         cases.append(case)
         size += _size(case)
-    variants = [result.variant for result in table.results]
+    variants = [result.name for result in table.results]
     widest = max(table.comparisons, key=lambda one: abs(one.difference), default=None)
     shown = table.winning or widest
     return {
         "variants": variants,
-        "opening": [shown.baseline, shown.variant] if shown else [variants[0], variants[-1]],
+        "opening": [shown.against, shown.name] if shown else [variants[0], variants[-1]],
         "isShare": table.is_share,
         "counts": [
             ((answers != row) & answered & (row != _UNANSWERED)).sum(axis=1).tolist()

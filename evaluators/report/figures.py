@@ -4,10 +4,10 @@ import re
 import textwrap
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from matplotlib import style
@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from ensprompt_chains import FORMATS
 from evaluators.report.overview import Overview, condition
 from evaluators.results import text
-from evaluators.results.tables import Table
+from evaluators.results.tables import MeanGain, Table
 from evaluators.terminal import printable
 
 _MAX_CLUSTERS = 12
@@ -45,11 +45,11 @@ _STYLE: dict[str, Any] = {
 
 
 class Bar(NamedTuple):
-    """A value, with its 95% interval or else the values that it is the mean of."""
+    """A value, with its 95% interval and any values that it is the mean of."""
 
     format: str
     value: float
-    interval: tuple[float, float] | None = None
+    interval: tuple[float, float]
     parts: Sequence[float] = ()
     cot: bool = False
 
@@ -72,12 +72,13 @@ class Chart:
         return 100 if self.is_share else 1
 
 
-def charts(group: Overview) -> Iterator[Chart]:
+def charts(group: Overview, means: Sequence[MeanGain]) -> Iterator[Chart]:
     """Each model's gains. Outside translation, as in the paper, its scores come first."""
-    for kind in [_gains] if group.tables[0].is_translation else [_scores, _gains]:
+    gains = partial(_gains, means=means)
+    for kind in [gains] if group.tables[0].is_translation else [_scores, gains]:
         alike = [chart for model in group.by_model.values() for chart in kind(model.tables)]
         bars = [bar for chart in alike for cluster in chart.clusters.values() for bar in cluster]
-        ends = [end for bar in bars for end in bar.interval or bar.parts]
+        ends = [end for bar in bars for end in (*bar.interval, *bar.parts)]
         yield from (replace(chart, span=(min(ends), max(ends))) for chart in alike)
 
 
@@ -88,7 +89,7 @@ def _scores(tables: Sequence[Table]) -> Iterator[Chart]:
         for one in table.results:
             if one.score is not None and one.low is not None and one.high is not None:
                 label = table.task if one_selector else f"{table.task} · {one.selector}"
-                bars[label].append(Bar(one.format, one.score, (one.low, one.high), cot=one.cot))
+                bars[label].append(Bar(one.format if one.name != one.selector else one.name, one.score, (one.low, one.high), cot=one.cot))
     axis = first.metric + " (%)" * first.is_share
     caption = "Each variant's score, with its 95% interval. After the paper's Figures 5 and 6."
     clusters = list(bars.items())
@@ -97,8 +98,9 @@ def _scores(tables: Sequence[Table]) -> Iterator[Chart]:
         yield Chart("scores", first.model, axis, caption, first.is_share, shown)
 
 
-def _gains(tables: Sequence[Table]) -> Iterator[Chart]:
+def _gains(tables: Sequence[Table], means: Sequence[MeanGain]) -> Iterator[Chart]:
     first, by_variant, bars = tables[0], defaultdict(list), defaultdict(list)
+    pooled = {(one.name, one.model, one.tasks[0]): one for one in means}
     for table in tables:
         for one in table.comparisons:
             if one.format != "vanilla":
@@ -107,40 +109,38 @@ def _gains(tables: Sequence[Table]) -> Iterator[Chart]:
         one, gains = group[0], [each.difference for each in group]
         if len(tables) == 1:
             bars[condition(one)].append(Bar(one.format, one.difference, (one.low, one.high)))
-        elif len(group) == len(tables):
-            # Tasks can share their items, as FLORES's directions do, so no interval is pooled.
-            bars[condition(one)].append(Bar(one.format, fmean(gains), parts=gains))
+        elif mean := pooled.get((one.name, first.model, first.task)):
+            bars[condition(one)].append(Bar(one.format, mean.difference, (mean.low, mean.high), gains))
     if len(tables) == 1:
         scope, spread = f"on {first.task}", "with its 95% interval"
     else:
-        scope, spread = f"mean of {len(tables)} tasks", "with a dot for each task"
+        scope, spread = f"mean of {len(tables)} tasks", "with its 95% interval and a dot for each task"
     axis = f"gain over Vanilla in {first.metric} points, {scope}"
     caption = f"Each format's gain over Vanilla, {spread}. After the paper's Figures 3 and 4."
     if bars:
         yield Chart("gains", first.model, axis, caption, first.is_share, dict(bars))
 
 
-def save_figures(charts: Iterable[Chart], folder: Path) -> dict[Path, Chart]:
-    """Replace the figures of an earlier report. Returns the chart of each SVG file."""
+def save_figures(drawings: Iterable[tuple[str, Callable[[], Figure]]], folder: Path) -> list[Path]:
+    """Replace the figures of an earlier report with these kinds. Returns their SVG files."""
     folder.mkdir(exist_ok=True)
     for path in folder.iterdir():
-        if re.fullmatch(r"(gains|scores)-\d+\.(png|svg)", path.name):
+        if re.fullmatch(r"(gains|scores|labels|cost)-\d+\.(png|svg)", path.name):
             path.unlink()
-    saved, counts = {}, Counter[str]()
+    saved, counts = [], Counter[str]()
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         # Only the PNG lacks such letters: a browser draws the SVG's text in its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        for chart in charts:
-            counts[chart.kind] += 1
-            path = folder / f"{chart.kind}-{counts[chart.kind]}.svg"
-            figure = _draw(chart)
+        for kind, draw in drawings:
+            counts[kind] += 1
+            saved.append(path := folder / f"{kind}-{counts[kind]}.svg")
+            figure = draw()
             figure.savefig(path, metadata={"Date": None})
             figure.savefig(path.with_suffix(".png"))
-            saved[path] = chart
     return saved
 
 
-def _draw(chart: Chart) -> Figure:
+def draw_chart(chart: Chart) -> Figure:
     rows = sum(len(bars) + 1 for bars in chart.clusters.values())
     figure = Figure(figsize=(5.6, 1.7 + 0.18 * max(rows, 5)), layout="constrained")
     axes = figure.subplots()
@@ -164,8 +164,7 @@ def _draw(chart: Chart) -> Figure:
 
 def _draw_bar(axes: Axes, row: int, bar: Bar, chart: Chart) -> Any:
     scale = chart.scale
-    if bar.interval:
-        axes.plot([end * scale for end in bar.interval], [row, row], color=_INK, linewidth=1)
+    axes.plot([end * scale for end in bar.interval], [row, row], color=_INK, linewidth=1)
     if bar.parts:
         dots = [part * scale for part in bar.parts]
         axes.plot(dots, [row] * len(dots), ".", color=_INK, markersize=4, alpha=0.6)

@@ -7,13 +7,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from evaluators.results.labels import LabelOutcomes
+from evaluators.results.tables import Table
 from evaluators.terminal import printable
 
 _MAX_LABELS = 12
 _COLOUR = "#4477aa"
 
 
-def label_figure(outcomes: LabelOutcomes) -> Figure:
+def label_figure(table: Table) -> Figure:
+    outcomes = table.outcomes.labels[table.winner.name]
     panels = [_by_label, _calibration, _coverage] if outcomes.has_probabilities else [_by_label]
     figure = Figure(figsize=(2 + 3 * len(panels), 3.2), layout="constrained")
     for draw, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):

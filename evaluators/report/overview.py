@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from evaluators.results.means import comparable_groups
 from evaluators.results.tables import Result, Subject, Table, Verdict
 
 _MANY_UNPARSED = 0.2
@@ -22,11 +23,11 @@ class Overview:
 
     @property
     def variants(self) -> set[str]:
-        return {result.variant for result in self._results}
+        return {result.name for result in self._results}
 
     @property
     def baselines(self) -> list[str]:
-        return list(dict.fromkeys(table.results[0].variant for table in self.tables))
+        return list(dict.fromkeys(table.results[0].name for table in self.tables))
 
     @property
     def seeds(self) -> list[int]:
@@ -42,11 +43,15 @@ class Overview:
     @property
     def comparable_groups(self) -> list["Overview"]:
         """Groups of tables with one metric and the same variants, whose tasks can be averaged."""
-        groups = defaultdict(list)
-        for table in self.tables:
-            variants = tuple(result.variant for result in table.results)
-            groups[table.metric, table.is_translation, variants].append(table)
-        return list(map(Overview, groups.values()))
+        return list(map(Overview, comparable_groups(self.tables)))
+
+    @property
+    def varies_only_prompts(self) -> bool:
+        """Whether a format and a selector name each variant, as in the paper's figures."""
+        return all(
+            one.name in (f"{one.format}/{one.selector}" + "/cot" * one.cot, one.selector)
+            for one in self._results
+        )
 
     @property
     def wins(self) -> int:
@@ -68,8 +73,8 @@ class Overview:
         comparisons = [one for table in self.tables for one in table.comparisons]
         for one in sorted(comparisons, key=lambda one: one.format == "vanilla"):
             change = f"{one.format} against vanilla"
-            if one.format == "vanilla":
-                change = f"{one.variant} against {one.baseline}"
+            if one.format in ("vanilla", ""):
+                change = f"{one.name} against {one.against}"
             is_clear = one.verdict in ("better", "worse")
             counts[change][one.verdict if is_clear else "no detectable difference"] += 1
         return dict(counts)

@@ -2,12 +2,13 @@
 
 import json
 import re
+import textwrap
 from base64 import b64encode
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,9 +16,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ensprompt_chains import InputError
 from ensprompt_chains.paths import write_atomically
 from evaluators.report.disagreements import COMPACT_JSON, disagreements
-from evaluators.report.figures import charts, save_figures
+from evaluators.report.figures import charts, draw_chart, save_figures
+from evaluators.report.cost_figure import cost_figure, costed
+from evaluators.report.label_figures import label_figure
 from evaluators.report.overview import Overview, condition
 from evaluators.results import text
+from evaluators.results.display import mean_grid
 from evaluators.results.findings import Findings
 from evaluators.results.statistics import ALPHA
 from evaluators.results.tables import Comparison, Table
@@ -27,6 +31,9 @@ from evaluators.store.database import Store, open_store
 _FOLDERS = re.compile(r"""(?<![^\s:='"(|])(?:/|[A-Za-z]:[/\\]+)(?:[\w.~][\w .@+~-]*[/\\]+)+""")
 # Prompts and replies get this much of the page, which keeps it quick to open and fit to mail.
 _ITEM_BYTES = 8_000_000
+_MAX_ERRORS = 2000
+# Of a kind that each table can have. A study of many tables would take minutes to draw.
+_MAX_FIGURES = 6
 
 
 @dataclass
@@ -52,22 +59,47 @@ def write_report(findings: Findings) -> Path:
         first_cells = [store.cell(table.results[0].cells[0]) for table in tables]
         uses = _model_uses(store, tables)
     # The figures set formats side by side, and a search's winner differs in more than its format.
-    has_figures = findings.run.search is None and all(one.format for one in findings.results)
-    groups = study.comparable_groups if has_figures else []
-    figures = save_figures(chain(*map(charts, groups)), folder / "figures")
+    has_formats = findings.run.search is None and study.varies_only_prompts
+    groups = study.comparable_groups if has_formats else []
+    drawn = [chart for group in groups for chart in charts(group, findings.mean_gains)]
+    costed_tables = [table for table in tables if costed(table)][:_MAX_FIGURES]
+    labelled = [table for table in tables if table.winner.name in table.outcomes.labels]
+    paths = iter(
+        save_figures(
+            [
+                *((chart.kind, partial(draw_chart, chart)) for chart in drawn),
+                *(("cost", partial(cost_figure, table)) for table in costed_tables),
+                *(("labels", partial(label_figure, table)) for table in labelled[:_MAX_FIGURES]),
+            ],
+            folder / "figures",
+        )
+    )
     page = _environment().get_template("page.html")
     html = page.render(
         findings=findings,
         tables=tables,
         study=study,
-        has_figures=has_figures,
-        figures=figures,
+        has_formats=has_formats,
+        figures={next(paths): chart for chart in drawn},
+        cost_figures={next(paths): table for table in costed_tables},
+        label_views=[(one, next(paths, None), _wrong_inputs(one, len(labelled))) for one in labelled],
         cases=cases,
         first_cells=first_cells,
         uses=uses,
     )
     write_atomically(folder / "report.html", [html])
     return folder / "report.html"
+
+
+def _wrong_inputs(table: Table, tables: int) -> dict[int, str]:
+    """By position, as many of the winner's errors as fit, taken from each label in turn."""
+    errors = table.outcomes.labels[table.winner.name].errors.values()
+    in_turn = (one[0] for one in chain(*zip_longest(*errors)) if one)
+    items = table.outcomes.items
+    return {
+        i: textwrap.shorten(" | ".join(map(str, items[i].inputs.values())), 400, placeholder="…")
+        for i in islice(in_turn, max(_MAX_ERRORS // tables, 10))
+    }
 
 
 def _shareable(findings: Findings) -> Findings:
@@ -92,8 +124,8 @@ def _shareable(findings: Findings) -> Findings:
 
 def _model_uses(store: Store, tables: Iterable[Table]) -> dict[str, ModelUse]:
     cells: dict[str, list[int]] = defaultdict(list)
-    for table in tables:
-        cells[table.model] += [cell for result in table.results for cell in result.cells]
+    for result in (one for table in tables for one in table.results):
+        cells[result.model] += result.cells
     return {model: _use(store, own) for model, own in cells.items()}
 
 
@@ -127,7 +159,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = COMPACT_JSON
-    helpers = (condition, counted, named, share, extent, error_bar_positions, data_url, zip)
+    helpers = (condition, counted, mean_grid, named, share, extent, error_bar_positions, data_url, zip)
     environment.globals.update({helper.__name__: helper for helper in helpers})
     environment.globals.update(text=text, alpha=ALPHA, run_folder=Path())
     return environment

@@ -1,32 +1,32 @@
-"""From scored cells to a table of results and paired comparisons."""
+"""From scored cells to a table: results on the same items, paired comparisons, and advice."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from evaluators.metrics.base import Array, Metric
+from evaluators.results.advice import Advice, advise, cheapest_within
+from evaluators.results.costs import common_measure, costs
+from evaluators.results.family import compare_family
 from evaluators.results.scoring import ScoredCell, with_worst_scores
-from evaluators.results.statistics import ALPHA, estimate, holm, paired_comparison
-from evaluators.results.tables import Comparison, Result, Subject, Table, Verdict
+from evaluators.results.statistics import ALPHA, PairedComparison
+from evaluators.results.summaries import label_outcomes, notes_on, summarize
+from evaluators.results.tables import (
+    Cheapest,
+    Comparison,
+    ItemScores,
+    Result,
+    Subject,
+    Table,
+    Verdict,
+)
+from evaluators.store.rows import Reporting
 from evaluators.tasks.task import Item
 
 #: Past this share of the items, faults of the service could have decided the outcome.
 MAX_LEFT_OUT = 0.1
-
-_NOTES = {
-    "errors": "The service failed on {count} calls. Their items are left out for every variant, "
-    "until another run asks for them. The first: {service}",
-    "rejected": "{count} calls were refused or raised an error, and count as wrong. "
-    "The first: {rejected}",
-    "cut_off": "{count} replies were cut off before their answer was complete. "
-    "Raise the limit with --max-tokens (in Python, `max_tokens`).",
-    "pending": "{count} replies have not been asked for yet.",
-    "shortened": "{count} prompts lost their weakest examples to fit the model's context.",
-}
-_COUNTS = ("unparsed", *_NOTES, "input_tokens", "output_tokens")
+_DEFAULT_MARGIN = 0.02
 
 
 def tabulate(
@@ -35,154 +35,165 @@ def tabulate(
     metric: Metric,
     signature: str,
     stored_as: str,
+    reporting: Reporting,
 ) -> Table:
-    """The table for one task and model."""
-    seeds: dict[str, list[tuple[ScoredCell, Array]]] = {}
-    for one, rows in zip(cells, with_worst_scores([one.statistics for one in cells]), strict=True):
-        seeds.setdefault(one.cell.row.variant.name, []).append((one, rows))
-    # Seeds repeat the same items, so they are averaged per item and do not multiply n.
-    means = {
-        name: np.mean(np.broadcast_arrays(*(rows for _, rows in group)), axis=0)
-        for name, group in seeds.items()
-    }
-    # All variants are scored on the same items, so that a difference is that of their scores.
-    begun = {name: rows for name, rows in means.items() if not np.isnan(rows[:, 0]).all()}
-    shared = np.flatnonzero(~np.isnan(sum(rows[:, 0] for rows in begun.values() or means.values())))
-    statistics = {name: rows[shared] for name, rows in begun.items() if len(shared)}
+    """The table for one task. The reference rows are among the cells."""
+    variants = [one for one in cells if not one.cell.row.is_reference]
+    task, outcomes = variants[0].cell.task, _outcomes(cells, items, metric)
     numbers: dict[tuple[str, ...], int] = {}
-    questions = (items[i].question(cells[0].cell.task.input_keys) for i in shared.tolist())
+    questions = (items[i].question(task.input_keys) for i in outcomes.shared)
     clusters = [numbers.setdefault(question, len(numbers)) for question in questions]
-    lost = {i for one in cells for i in one.errors if i not in one.answers}
-    is_inconclusive = len(lost) > MAX_LEFT_OUT * (len(lost) + len(shared))
+    lost = {i for one in variants for i in one.errors if i not in one.answers}
+    is_inconclusive = len(lost) > MAX_LEFT_OUT * (len(lost) + len(outcomes.shared))
 
-    results = [
-        _result(
-            [one for one, _ in group],
-            metric,
-            **_scores(statistics.get(name), group, shared, clusters, metric),
-        )
-        for name, group in seeds.items()
-    ]
-    tested = _comparisons(results, statistics, clusters, metric, len(items), is_inconclusive)
-    nearest = {one.variant: _nearest_vanilla(one, results) for one in results}
-    comparisons = [one for one in tested if one.baseline == nearest[one.variant]]
+    rows = [summarize(name, outcomes, clusters, metric, reporting) for name in outcomes.cells]
+    results = [one for one in rows if not outcomes.cells[one.name][0].cell.row.is_reference]
+    references = [one for one in rows[len(results) :] if one.n]
+    judge = _Judge([one for one in results if one.n], outcomes, clusters, metric, is_inconclusive)
+    nearest = {one.name: _nearest_vanilla(one, results) for one in results}
+    tested = judge.compare(
+        [(baseline, one) for one in results[1:] for baseline in (nearest[one.name], results[0])]
+    )
     return Table(
-        task=results[0].task,
-        model=results[0].model,
+        task=task.name,
+        model=", ".join(dict.fromkeys(one.model for one in results)),
         metric=metric.name,
         signature=signature,
         stored_as=stored_as,
         is_inconclusive=is_inconclusive,
         is_share=metric.is_share,
-        is_translation=cells[0].cell.task.target_language is not None,
+        is_loss=metric.is_loss,
+        is_translation=task.target_language is not None,
         results=results,
-        comparisons=comparisons,
-        against_baseline=[one for one in tested if one not in comparisons],
-        notes=_notes(cells, repeats=len(shared) - len(numbers)),
+        comparisons=[one for one in tested if one.against == nearest[one.name].name],
+        against_baseline=[one for one in tested if one.against != nearest[one.name].name],
+        references=references,
+        against_examples=judge.compare(
+            [(fitted, one) for fitted in references if fitted.selector for one in results]
+        ),
+        advice=judge.advise(results[0], tested),
+        cheapest=judge.cheapest(reporting.margin),
+        notes=notes_on(variants, repeats=len(outcomes.shared) - len(numbers)),
+        outcomes=outcomes,
     )
 
 
-def _scores(
-    statistics: Array | None,
-    seeds: Sequence[tuple[ScoredCell, Array]],
-    shared: Any,
-    clusters: Sequence[int],
-    metric: Metric,
-) -> dict[str, Any]:
-    if statistics is None:
-        return {"n": 0, "score": None, "low": None, "high": None, "seed_scores": {}}
-    by_seed = {
-        one.cell.row.variant.seed: float(metric.aggregate(rows[shared].sum(0), len(shared)))
-        for one, rows in seeds
-    }
-    interval = estimate(statistics, aggregate=metric.aggregate, clusters=clusters)
-    return {"n": len(shared), "seed_scores": by_seed, **interval._asdict()}
-
-
-def _result(seeds: Sequence[ScoredCell], metric: Metric, **scores: Any) -> Result:
-    task, row = seeds[0].cell.task, seeds[0].cell.row
-    reading = {"kind": task.kind, "choices": task.labels and list(task.labels)}
-    scores |= {name: sum(one.counts[name] for one in seeds) for name in _COUNTS}
-    return Result(
-        task=task.name,
-        model=row.model,
-        metric=metric.name,
-        variant=row.variant.name,
-        format=row.variant.format,
-        selector=row.variant.selector,
-        cot=row.variant.cot,
-        recipe=row.recipe_file,
-        needs_prompt=row.needs_prompt,
-        reading={name: value for name, value in reading.items() if value not in (None, "text")},
-        cells=tuple(one.cell.id for one in seeds),
-        **scores,
-    )
-
-
-def _notes(cells: Sequence[ScoredCell], *, repeats: int) -> list[str]:
-    counts = sum((one.counts for one in cells), Counter[str]())
-    first = {fault: text for one in reversed(cells) for fault, text in one.first_errors.items()}
-    notes = [
-        text.format(count=counts[name], **first) for name, text in _NOTES.items() if counts[name]
-    ]
-    if "unparsed" in first:
-        notes.append(f"The chain's own parser refused some replies. The first: {first['unparsed']}")
-    if repeats:
-        notes.append(f"{repeats} items repeat an earlier question. They widen the intervals.")
-    return [*dict.fromkeys(note for one in cells for note in one.cell.task.notes), *notes]
-
-
-def _nearest_vanilla(result: Result, results: Sequence[Result]) -> str:
-    """Vanilla with the same examples, so that a difference is the format's alone."""
-    alike = (
-        one.variant
-        for one in results
-        if one.format == "vanilla" != result.format
-        and (one.selector, one.cot) == (result.selector, result.cot)
-    )
-    return next(alike, results[0].variant)
-
-
-def _comparisons(
-    results: Sequence[Result],
-    statistics: Mapping[str, Array],
-    clusters: Sequence[int],
-    metric: Metric,
-    size: int,
-    is_inconclusive: bool,
-) -> list[Comparison]:
-    """Each variant against its nearest Vanilla and the baseline, Holm-corrected together."""
-    pairs = [
-        (result, baseline)
-        for result in results[1:]
-        for baseline in dict.fromkeys([_nearest_vanilla(result, results), results[0].variant])
-        if result.variant in statistics and baseline in statistics
-    ]
-    tests = [
-        paired_comparison(
-            statistics[baseline],
-            statistics[result.variant],
-            aggregate=metric.aggregate,
-            alpha=ALPHA / len(pairs),  # Holm's strictest level, which a lone difference must reach.
-            clusters=clusters,
-        )
-        for result, baseline in pairs
-    ]
-    corrected = holm([test.p_value for test in tests])
-    return [
-        Comparison(
-            **{one.name: getattr(result, one.name) for one in fields(Subject)},
-            **vars(replace(test, p_value=p_value)),
-            baseline=baseline,
-            left_out=size - test.n,
-            uncorrected_p_value=test.p_value,
-            verdict="inconclusive" if is_inconclusive else _verdict(test.difference, p_value),
-        )
-        for (result, baseline), test, p_value in zip(pairs, tests, corrected, strict=True)
-    ]
-
-
-def _verdict(difference: float, p_value: float) -> Verdict:
-    if p_value > ALPHA:
+def verdict_on(test: PairedComparison, *, is_loss: bool) -> Verdict:
+    if test.p_value > ALPHA:
         return "no detectable difference"
-    return "better" if difference > 0 else "worse"
+    return "worse" if (test.difference > 0) == is_loss else "better"
+
+
+def _outcomes(cells: Sequence[ScoredCell], items: Sequence[Item], metric: Metric) -> ItemScores:
+    floored = with_worst_scores([one.statistics for one in cells])
+    cells = [replace(one, statistics=rows) for one, rows in zip(cells, floored, strict=True)]
+    described = {(one.cell.row.variant.name, one.cell.row.model) for one in cells}
+    needs_models = len({variant for variant, _ in described}) < len(described)
+    seeds: dict[str, list[ScoredCell]] = {}
+    for one in sorted(cells, key=lambda one: one.cell.row.is_reference):
+        row = one.cell.row
+        model = f"{row.model}: " if needs_models and row.variant.format else ""
+        seeds.setdefault(model * (not row.is_reference) + row.variant.name, []).append(one)
+    # Seeds repeat the same items, so they are averaged per item and do not multiply n.
+    means = {
+        name: np.mean(np.broadcast_arrays(*(one.statistics for one in group)), axis=0)
+        for name, group in seeds.items()
+    }
+    # All variants are scored on the same items, so that a difference is that of their scores.
+    known = {name: ~np.isnan(rows[:, 0]) for name, rows in means.items()}
+    begun = [
+        one for name, one in known.items() if one.any() and not seeds[name][0].cell.row.is_reference
+    ]
+    shared = np.flatnonzero(np.all(begun, axis=0)).tolist() if begun else []
+    statistics = {name: means[name][shared] for name in seeds if shared and known[name][shared].all()}
+    has_labels = cells[0].cell.task.kind in ("label", "yes_no") and not metric.takes_objects
+    labels = {name: label_outcomes(seeds[name], items, shared) for name in statistics if has_labels}
+    return ItemScores(items, seeds, shared, statistics, metric.aggregate, labels)
+
+
+def _nearest_vanilla(result: Result, results: Sequence[Result]) -> Result:
+    """Vanilla with all else the same, so that a difference is the format's alone."""
+
+    def all_else(one: Result) -> tuple[object, ...]:
+        return one.model, one.instruction, one.selector, one.k, one.cot
+
+    alike = (
+        one
+        for one in results
+        if one.format == "vanilla" != result.format and all_else(one) == all_else(result)
+    )
+    return next(alike, results[0])
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Tests and advises on the variants that have scores."""
+
+    results: Sequence[Result]
+    outcomes: ItemScores
+    clusters: Sequence[int]
+    metric: Metric
+    is_inconclusive: bool
+
+    def compare(self, pairs: Sequence[tuple[Result, Result]]) -> list[Comparison]:
+        """Each (baseline, variant), corrected together."""
+        scored = {(a.name, b.name): (a, b) for a, b in pairs if a.n and b.n}
+        tests = compare_family(
+            self.outcomes.statistics,
+            list(scored),
+            aggregate=self.metric.aggregate,
+            clusters=self.clusters,
+        )
+        return [
+            Comparison(
+                **{one.name: getattr(result, one.name) for one in fields(Subject)},
+                **vars(test),
+                baseline=baseline.variant,
+                against=baseline.name,
+                left_out=len(self.outcomes.items) - test.n,
+                verdict="inconclusive"
+                if self.is_inconclusive
+                else verdict_on(test, is_loss=self.metric.is_loss),
+            )
+            for (baseline, result), test in zip(scored.values(), tests, strict=True)
+        ]
+
+    def advise(self, baseline: Result, tested: Sequence[Comparison]) -> Advice | None:
+        """A user's own prompt or chain stays until another is shown to be better."""
+        if not self._can_choose:
+            return None
+        is_own = baseline.n and baseline.selector in ("own", "")
+        return advise(
+            self._statistics,
+            costs(self.results, common_measure(self.results)),
+            incumbent=baseline.name if is_own else None,
+            shown_better=[
+                one.name for one in tested if (one.against, one.verdict) == (baseline.name, "better")
+            ],
+            aggregate=self._higher_is_better,
+            clusters=self.clusters,
+        )
+
+    def cheapest(self, margin: float | None) -> Cheapest | None:
+        """None where costs are equal, or where a margin in the metric's units is not known."""
+        if not self._can_choose or (margin is None and not self.metric.is_share):
+            return None
+        margin = _DEFAULT_MARGIN if margin is None else margin
+        known = costs(self.results, measure := common_measure(self.results))
+        if len(set(known.values())) < 2:
+            return None
+        name = cheapest_within(
+            self._statistics, known, margin, aggregate=self._higher_is_better, clusters=self.clusters
+        )
+        return Cheapest(name, margin, measure)
+
+    @property
+    def _can_choose(self) -> bool:
+        return len(self.results) > 1 and not self.is_inconclusive
+
+    @property
+    def _statistics(self) -> dict[str, Array]:
+        return {one.name: self.outcomes.statistics[one.name] for one in self.results}
+
+    def _higher_is_better(self, totals: Array, count: int) -> Array:
+        return self.metric.aggregate(totals, count) * (-1 if self.metric.is_loss else 1)

@@ -39,11 +39,10 @@ class FamilyComparison(PairedComparison):
     uncorrected_p_value: float
 
 
-class TaskPair(NamedTuple):
-    """Two variants' statistics on one task. Items with equal ids, in any task, are one item."""
+class TaskScores(NamedTuple):
+    """Some variants' statistics on one task. Items with equal ids, in any task, are one item."""
 
-    baseline: ArrayLike
-    candidate: ArrayLike
+    variants: Sequence[ArrayLike]
     ids: Sequence[Hashable]
     aggregate: Aggregate = mean
 
@@ -66,11 +65,11 @@ def compare_family(
     return max_t(sample, [(names.index(a), names.index(b)) for a, b in pairs])
 
 
-def mean_gain(tasks: Sequence[TaskPair]) -> PairedComparison:
-    """The mean of the tasks' differences. The interval covers new items, not new tasks."""
+def mean_gains(tasks: Sequence[TaskScores], pairs: Sequence[Pair]) -> list[FamilyComparison]:
+    """Each pair's mean difference over the tasks. An interval covers new items, not new tasks."""
     if not tasks:
         raise InputError("A mean gain needs at least one task.")
-    samples = [Sample.of((one.baseline, one.candidate), one.aggregate, None) for one in tasks]
+    samples = [Sample.of(one.variants, one.aggregate, None) for one in tasks]
     n = sum(one.n for one in samples)
     numbers: dict[Hashable, int] = {}
     if any(len(one.ids) != sample.n for one, sample in zip(tasks, samples, strict=True)):
@@ -80,15 +79,16 @@ def mean_gain(tasks: Sequence[TaskPair]) -> PairedComparison:
     weights = np.concatenate([np.full(one.n, n / len(tasks) / one.n) for one in samples])
     totals = np.hstack([one.totals for one in samples]) * weights
     sizes = np.concatenate([one.sizes for one in samples]) * weights
+    count = len(totals)
     pooled = Sample(
         n=n,
         scores=np.mean([one.scores for one in samples], axis=0).tolist(),
         totals=np.array([np.bincount(groups, row) for row in totals]),
         sizes=np.bincount(groups, sizes).astype(float),
-        ranges=[(0, float(np.mean([one.span(0, 1) for one in samples])))] * 2,
-        is_binary=[False, False],
+        ranges=[(0, float(np.mean([one.span(*range(count)) for one in samples])))] * count,
+        is_binary=[False] * count,
     )
-    return replace(max_t(pooled, [(0, 1)])[0], n=len(numbers))
+    return [replace(one, n=len(numbers)) for one in max_t(pooled, pairs)]
 
 
 def max_t(sample: Sample, pairs: Sequence[Pair]) -> list[FamilyComparison]:

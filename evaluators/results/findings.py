@@ -4,22 +4,28 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from ensprompt_chains import InputError
+from ensprompt_chains.errors import InputError, require
 from evaluators.metrics.base import MetricLike
 from evaluators.metrics.named import Metrics, is_custom
 from evaluators.results.comparisons import tabulate
 from evaluators.results.scoring import ScoredCell, Scorer
-from evaluators.results.tables import Comparison, Result, Table
-from evaluators.results.text import tables_as_text
+from evaluators.results.tables import Comparison, MeanGain, Result, Table
+from evaluators.results.display import as_html, as_text, blocks
+from evaluators.results.items import item_rows
+from evaluators.results.means import over_tasks
 from evaluators.store.database import NotBegunError, Store, open_store
-from evaluators.store.rows import RunRow, StoredCell
+from evaluators.store.rows import Reporting, RunRow, StoredCell
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
 class Findings:
-    """A table for each task and model. Print it to read it."""
+    """A table for each task, or for each task and model. Print it to read it."""
 
     tables: list[Table]
     #: The title, start time and package versions.
@@ -35,22 +41,51 @@ class Findings:
     def comparisons(self) -> list[Comparison]:
         return [comparison for table in self.tables for comparison in table.comparisons]
 
+    @property
+    def references(self) -> list[Result]:
+        """What the label tasks score with no model."""
+        return [*{(one.task, one.name): one for t in self.tables for one in t.references}.values()]
+
+    @cached_property
+    def mean_gains(self) -> list[MeanGain]:
+        """Each comparison's mean over the tasks that have the same variants and metric."""
+        return over_tasks(self.tables)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each item, variant and seed."""
+        require("eval", "pandas")
+        import pandas
+
+        return pandas.DataFrame(row for table in self.tables for row in item_rows(table))
+
     def to_dict(self) -> dict[str, Any]:
         return {
-            "results": [
-                {name: value for name, value in asdict(one).items() if name != "cells"}
-                for one in self.results
-            ],
+            "results": list(map(_as_dict, self.results)),
+            "references": list(map(_as_dict, self.references)),
             "comparisons": list(map(asdict, self.comparisons)),
             "against_baseline": [
                 asdict(one) for table in self.tables for one in table.against_baseline
             ],
+            "mean_gains": list(map(asdict, self.mean_gains)),
+            "advice": [
+                {"task": table.task, "model": table.model, **asdict(table.advice)}
+                | {"cheapest": table.cheapest and asdict(table.cheapest)}
+                for table in self.tables
+                if table.advice
+            ],
         }
 
     def __str__(self) -> str:
-        return tables_as_text(self.tables, self.folder, self.notes)
+        return as_text(blocks(self.tables, self.mean_gains, self.folder, self.notes))
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return as_html(blocks(self.tables, self.mean_gains, self.folder, self.notes))
+
+
+def _as_dict(result: Result) -> dict[str, Any]:
+    return {name: value for name, value in asdict(result).items() if name != "cells"}
 
 
 def load_findings(
@@ -85,11 +120,11 @@ def read_findings(
     notes: Sequence[str] = (),
 ) -> tuple[Findings, list[ScoredCell]]:
     """Score a run's replies, by its own metrics or by `metric`, and compare the variants."""
-    groups: dict[tuple[str, str], list[StoredCell]] = {}
+    by_task: dict[str, list[StoredCell]] = {}
     for cell in map(store.cell, run.cells):
-        groups.setdefault((cell.task.name, cell.row.model), []).append(cell)
+        by_task.setdefault(cell.task.name, []).append(cell)
     tables, every = [], []
-    for cells in groups.values():
+    for cells in by_task.values():
         task, items = cells[0].task, store.items(cells[0].task_id)
         name = cells[0].row.metric if metric is None else metrics.add(metric, task.target_language)
         scorer = Scorer(store, metrics.get(name, task.target_language), name, objects or {})
@@ -98,6 +133,21 @@ def read_findings(
         if metric is not None and is_custom(name):  # It may share the name of the run's own.
             stored_as = f"again:{name}"
         scored = [scorer.score(cell, items, stored_as) for cell in cells]
-        tables.append(tabulate(scored, items, scorer.metric, signature, stored_as))
+        tables += [
+            tabulate(group, items, scorer.metric, signature, stored_as, run.reporting)
+            for group in _by_table(scored, run.reporting)
+        ]
         every += scored
+    models = list(dict.fromkeys(table.model for table in tables))
+    tables.sort(key=lambda table: models.index(table.model))
     return Findings(tables, run, folder, [*run.notes, *notes]), every
+
+
+def _by_table(cells: Sequence[ScoredCell], reporting: Reporting) -> list[list[ScoredCell]]:
+    """One task's cells. Each table gets the reference rows."""
+    groups: dict[str, list[ScoredCell]] = {}
+    for one in cells:
+        if not one.cell.row.is_reference:
+            groups.setdefault("" if reporting.compare_models else one.cell.row.model, []).append(one)
+    references = [one for one in cells if one.cell.row.is_reference]
+    return [[*group, *references] for group in groups.values()]

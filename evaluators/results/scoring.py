@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,6 +18,14 @@ from evaluators.store.database import Store
 from evaluators.store.keys import to_json
 from evaluators.store.rows import StoredCell, TaskRow, Trial
 from evaluators.tasks.task import Item
+
+
+class Usage(NamedTuple):
+    """What one call took. None where that is not known."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class ScoredCell:
     first_errors: dict[str, str]
     #: By position and label, where the chain gives them.
     probabilities: dict[int, dict[str, float]]
+    #: By position, for the calls that got a reply.
+    usage: dict[int, Usage]
 
     @property
     def first_error(self) -> str | None:
@@ -91,6 +101,11 @@ class Scorer:
             has_replies=any(one.reply is not None or one.fault == "unparsed" for one in trials),
             first_errors={one.fault: one.error or "" for one in reversed(trials) if one.fault},
             probabilities=probabilities,
+            usage={
+                one.position: Usage(one.input_tokens, one.output_tokens, one.seconds)
+                for one in trials
+                if one.reply is not None
+            },
         )
 
     def _output(self, cell: StoredCell, trial: Trial) -> Any:

@@ -120,7 +120,8 @@ class Store:
     def add_task(self, row: TaskRow, items: Sequence[Item]) -> bytes:
         task = digest(row)
         if self._run("INSERT OR IGNORE INTO tasks VALUES (?, ?)", [task, to_json(row)]).rowcount:
-            rows = ((task, i, *map(to_json, item)) for i, item in enumerate(items))
+            fields = ((one.inputs, one.accepted, one.choices, one.given_target) for one in items)
+            rows = ((task, i, *map(to_json, item)) for i, item in enumerate(fields))
             self._run_many("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?)", rows)
         return task
 
@@ -130,7 +131,11 @@ class Store:
             " WHERE task = ? ORDER BY position",
             [task],
         )
-        return [Item(*map(json.loads, row)) for row in rows]
+        items = []
+        for inputs, accepted, choices, given in (map(json.loads, row) for row in rows):
+            target, *others = accepted if isinstance(accepted, list) else [accepted]
+            items.append(Item(inputs, target, choices, given, tuple(others)))
+        return items
 
     def find_model(self, key: ModelKey) -> bytes:
         """The id under which this model's replies are stored, or will be."""
@@ -209,7 +214,7 @@ class Store:
             f"SELECT trials.position, call, {'prompt' if with_prompts else 'NULL'}, reply,"
             " output, value, cut_off, coalesce(trials.error, calls.error),"
             " coalesce(trials.fault, calls.fault) AS any_fault, input_tokens, output_tokens,"
-            " examples, nouns, dropped, answer, score, statistics"
+            " seconds, examples, nouns, dropped, answer, score, statistics"
             " FROM trials LEFT JOIN calls ON key = call"
             " LEFT JOIN scores ON metric = ?2 AND coalesce(any_fault, reply) IS NOT NULL"
             " AND any_fault IS NOT 'service'"

@@ -34,7 +34,8 @@ CREATE TABLE calls (
     fault TEXT,                 -- whose fault the error is
     cut_off INTEGER,            -- whether the token limit ended the reply
     value TEXT,                 -- JSON: an output that is not text
-    message TEXT                -- JSON: the rest of a chat model's message
+    message TEXT,               -- JSON: the rest of a chat model's message
+    seconds REAL                -- how long it took; in a batch, its share
 );
 
 -- A named chain, with one seed, on one task.

@@ -14,7 +14,8 @@ from evaluators.execution.fitted import ClassifierCell
 from evaluators.store.database import FILE_NAME, NotBegunError, Store, open_store
 from evaluators.store.keys import ModelKeys
 from evaluators.store.rows import Reply
-from evaluators.study.run import placed, plan
+from evaluators.study.plan import plan
+from evaluators.study.run import placed
 from evaluators.study.spec import ModelOptions, Study
 from evaluators.terminal import columns, printable, progress_bar
 

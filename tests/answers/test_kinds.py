@@ -64,7 +64,8 @@ def test_matches(kind, answer, target, is_right):
 def test_an_echo_of_the_instruction_is_no_answer(kind, labels):
     echo = f"Instruction: Read the input and {ANSWER_KINDS[kind].instruction(labels)}."
     answer = {"choice": "B", "date": "03/12/2001", "yes_no": "no"}.get(kind, labels[1])
-    answer = "2" if kind == "number" else answer
+    answer = "2" if kind in ("number", "rating") else answer
+    answer = {"label_set": f'["{answer}"]', "object": "{}", "tool_calls": "[]"}.get(kind, answer)
 
     assert extract_answer(echo, kind, labels) is None
     assert extract_answer(echo.removeprefix("Instruction: "), kind, labels) is None

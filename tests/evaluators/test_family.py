@@ -6,7 +6,7 @@ from scipy import optimize, stats
 
 from ensprompt_chains import InputError
 from evaluators import BLEU, Prediction, paired_comparison
-from evaluators.results.family import TaskPair, compare_family, mean_gain
+from evaluators.results.family import TaskScores, compare_family, mean_gains
 from evaluators.results.statistics import detectable_difference
 
 
@@ -123,9 +123,13 @@ def test_detectable_difference_before_any_call():
     assert detectable_difference(100, comparisons=10) == 0.14
 
 
+def mean_gain(tasks):
+    return mean_gains(tasks, [(0, 1)])[0]
+
+
 def test_the_mean_gain_weighs_tasks_alike():
-    small = TaskPair(*table(0, 5, 5), ids=[("small", i) for i in range(10)])
-    large = TaskPair(*table(0, 20, 180), ids=range(200))
+    small = TaskScores(table(0, 5, 5), ids=[("small", i) for i in range(10)])
+    large = TaskScores(table(0, 20, 180), ids=range(200))
     gain = mean_gain([small, large])
 
     assert (gain.difference, gain.n) == (pytest.approx(0.3), 210)
@@ -134,7 +138,7 @@ def test_the_mean_gain_weighs_tasks_alike():
 
 def test_items_that_tasks_share_count_once():
     def gain(ids):
-        return mean_gain([TaskPair(*table(4, 9, 40), ids=ids(task)) for task in range(6)])
+        return mean_gain([TaskScores(table(4, 9, 40), ids=ids(task)) for task in range(6)])
 
     shared = gain(lambda task: range(53))
     apart = gain(lambda task: [(task, i) for i in range(53)])
@@ -147,4 +151,4 @@ def test_scores_that_do_not_pair_up_are_refused():
     with pytest.raises(InputError, match="every item"):
         family([1, 0], [1])
     with pytest.raises(InputError, match="one id"):
-        mean_gain([TaskPair([1, 0], [1, 1], ids=[7])])
+        mean_gain([TaskScores([[1, 0], [1, 1]], ids=[7])])

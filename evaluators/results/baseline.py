@@ -101,8 +101,8 @@ class Baseline(BaseModel, frozen=True, extra="forbid"):
             raise _outdated(f"read answers of the kind {self.kind}, not {outcomes.kind}")
         if {len(row) for row in self.statistics} != {outcomes.statistics.shape[1]}:
             raise _outdated(f"has statistics that the metric {self.metric} does not give")
-        rows = np.nan_to_num(np.array(self.statistics, dtype=float), nan=-np.inf)
-        return rows.take(np.argsort(_canonical_order(outcomes.items)), axis=0)
+        rows: Array = np.nan_to_num(np.array(self.statistics, dtype=float), nan=-np.inf)
+        return rows[np.argsort(_canonical_order(outcomes.items))]
 
 
 def _canonical_order(items: Sequence[Item]) -> list[int]:

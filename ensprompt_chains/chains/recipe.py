@@ -30,8 +30,7 @@ from pydantic import (
 from ensprompt_chains.answers import AnswerKind
 from ensprompt_chains.answers.schemas import JsonSchema, Schema
 from ensprompt_chains.chains.few_shot import few_shot_chain
-from ensprompt_chains.classification.settings import CANDIDATES
-from ensprompt_chains.classification.settings import ClassifierSettings
+from ensprompt_chains.classification.settings import CANDIDATES, ClassifierSettings
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
 from ensprompt_chains.models.backend import Model

@@ -64,7 +64,8 @@ def audit(
     parts = [
         f"Of {len(rows):,} examples, {len(suspects):,} are probably mislabelled, and "
         f"{len(conflicts):,} inputs have conflicting labels. The first example is number 1.",
-        suspects and columns([["example", "label", "suggested", "wrong", "input"], *suspects], "><<><"),
+        suspects
+        and columns([["example", "label", "suggested", "wrong", "input"], *suspects], "><<><"),
         conflicts and columns([["examples", "labels", "input"], *conflicts], "<<<"),
         note,
     ]

@@ -50,7 +50,9 @@ class TaskArguments:
     ] = None
     instructions: Annotated[
         list[str] | None,
-        _task("--instruction", help="The text that opens the prompt. To compare several: LABEL=TEXT."),
+        _task(
+            "--instruction", help="The text that opens the prompt. To compare several: LABEL=TEXT."
+        ),
     ] = None
     kind: Annotated[
         str | None, _task(help="choice, number, yes_no, date, label, text or code.")
@@ -60,7 +62,8 @@ class TaskArguments:
         None
     )
     metric: Annotated[
-        str | None, _task(help="accuracy, macro_f1, brier, log_loss, chrf, bleu or comet[:CHECKPOINT].")
+        str | None,
+        _task(help="accuracy, macro_f1, brier, log_loss, chrf, bleu or comet[:CHECKPOINT]."),
     ] = None
     limit: Annotated[int | None, _task(min=1, help="Test on at most this many items.")] = None
     seed: Annotated[int, _task(help="Decides the split, random examples and nouns.")] = 0
@@ -75,7 +78,9 @@ class TaskArguments:
     language: Annotated[str | None, _task(help="The inputs' ISO code, for syntax selectors.")] = (
         None
     )
-    embeddings: Annotated[str | None, _task(help="For the classifier and the embedding selector, or none.")] = None
+    embeddings: Annotated[
+        str | None, _task(help="For the classifier and the embedding selector, or none.")
+    ] = None
 
     def options(self, *, compares_instructions: bool = False) -> dict[str, Any]:
         examples, options = self.examples, dict(vars(self))
@@ -100,7 +105,10 @@ class ModelArguments:
 
     models: Annotated[
         list[str] | None,
-        _model("--model", help="huggingface:NAME_OR_FOLDER or openai:NAME. Repeatable. LABEL=MODEL names it."),
+        _model(
+            "--model",
+            help="huggingface:NAME_OR_FOLDER or openai:NAME. Repeatable. LABEL=MODEL names it.",
+        ),
     ] = None
     base_url: Annotated[
         str | None,

@@ -47,7 +47,8 @@ def compare(
         Option("--price", help="Of a million input and output tokens: LABEL=0.15,0.6. Repeatable."),
     ] = None,
     margin: Annotated[
-        float | None, Option(min=0, help="The loss that a cheaper variant may cost; 0.02 by default.")
+        float | None,
+        Option(min=0, help="The loss that a cheaper variant may cost; 0.02 by default."),
     ] = None,
     out: Out = None,
     max_calls: MaxCalls = None,

@@ -14,19 +14,19 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 
 from ensprompt_chains import ClassificationChain, InputError, hold_out
-from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.concurrency import map_concurrently
 from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, split_at_model
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome, replay
+from evaluators.execution.label_scores import LabelScorer, LabelSpelling
 from evaluators.execution.leaks import check_prompt, checking_prompts
+from evaluators.metrics.named import load_metric
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, to_json
 from evaluators.store.recipes import RecipeFiles
-from evaluators.metrics.named import load_metric
-from evaluators.execution.label_scores import LabelScorer, LabelSpelling
 from evaluators.store.rows import Reply
 from evaluators.tasks.task import Task, Variant
 
@@ -91,7 +91,11 @@ class Cell:
 
     def save_recipe(self, files: RecipeFiles) -> str | None:
         """The recipe's path within the run folder."""
-        return files.save(self.variant, self.recipe_name) if self.variant and self.recipe_name else None
+        return (
+            files.save(self.variant, self.recipe_name)
+            if self.variant and self.recipe_name
+            else None
+        )
 
     @property
     def calls_to_prepare(self) -> int:

@@ -2,10 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +12,13 @@ from langchain_core.runnables import RunnableLambda
 from ensprompt_chains import (
     ClassificationChain,
     Decision,
-    EnspromptError,
     InputError,
-    ModelError,
-    ModelUnavailableError,
     Recipe,
     load_chain,
 )
 from ensprompt_chains.classification.prompting import default_layout
 from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.models.backend import Model
-from ensprompt_chains.models.registry import backend_for
-from ensprompt_chains.selectors.embedding import default_embeddings, load_embeddings
 from evaluators.execution.calls import Caller, Outcome
 from evaluators.execution.cells import TURN, Cell, Request
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, digest, digest_of_rows, to_json
@@ -176,7 +169,14 @@ def classifier_cell(
 ) -> Cell:
     path = recipe_name(task.name, None, variant.name.replace(" ", "-"))
     return ClassifierCell(
-        task, variant.name, model, model_name, concurrency, variant, path, is_reference=model_name == NO_MODEL
+        task,
+        variant.name,
+        model,
+        model_name,
+        concurrency,
+        variant,
+        path,
+        is_reference=model_name == NO_MODEL,
     )
 
 
@@ -187,7 +187,9 @@ def reference_cells(task: Task) -> list[Cell]:
     counts = Counter(_known_labels(task) or [item.target for item in task.items])
     shares = {label: count / counts.total() for label, count in counts.most_common()}
     majority = Decision(*next(iter(shares.items())), shares, used_model=False)
-    cells: list[Cell] = [_ConstantCell(task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL)]
+    cells: list[Cell] = [
+        _ConstantCell(task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL)
+    ]
     if can_classify(task):
         variant = classifier_variant(task, name=EXAMPLES_ALONE)
         cells.append(classifier_cell(task, variant, RunnableLambda(str), NO_MODEL))
@@ -207,7 +209,9 @@ class _ConstantCell(Cell):
         self.is_reference = True
 
     def key(self, keys: ModelKeys) -> ModelKey:
-        return ModelKey(self.chain, {"provider": NO_MODEL, "constant": to_json(self.chain.invoke(0))})
+        return ModelKey(
+            self.chain, {"provider": NO_MODEL, "constant": to_json(self.chain.invoke(0))}
+        )
 
     def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
         return [Request(i, call_key(self.model_id, "constant", ""), 0, "") for i in positions]

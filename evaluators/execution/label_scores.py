@@ -6,8 +6,8 @@ from os.path import commonprefix
 from string import ascii_uppercase
 from typing import Any
 
-from langchain_core.prompt_values import PromptValue, StringPromptValue
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import Runnable
 from scipy.special import softmax
 
 from ensprompt_chains import Decision, InputError, Layout
@@ -29,7 +29,10 @@ class LabelSpelling:
                 f"Probabilities need a closed set of answers and no CoT, which {task.name} does "
                 "not have. Use another metric."
             )
-        key, rows = task.answer_key or "", zip(task.labelled_examples, range(_SAMPLE_SIZE), strict=False)
+        key, rows = (
+            task.answer_key or "",
+            zip(task.labelled_examples, range(_SAMPLE_SIZE), strict=False),
+        )
         answers = [*(one.target for one in task.items), *(task.labels or ())]
         self._spelled = {one: one for one in answers}
         self._spelled |= {task.canonical(row[key]): str(row[key]) for row, _ in rows if key in row}
@@ -46,7 +49,9 @@ class LabelSpelling:
         """The text that would follow the prompt, by canonical answer."""
         answers = sorted(ascii_uppercase[: len(item.choices)] if item.choices else self._spelled)
         spelled = [
-            f"({one.lower()})" if self._is_choice and self._is_bracketed else self._spelled.get(one, one)
+            f"({one.lower()})"
+            if self._is_choice and self._is_bracketed
+            else self._spelled.get(one, one)
             for one in answers
         ]
         texts = continuations(prompt, [self._lead + one for one in spelled])

@@ -26,7 +26,10 @@ class MacroF1(Metric):
         rows = np.zeros((len(predictions), 2, len(columns)))
         for row, one in zip(rows, predictions, strict=True):
             is_right = one.answer in one.references
-            for label in {one.answer, one.answer if is_right else one.references[0]} & columns.keys():
+            for label in {
+                one.answer,
+                one.answer if is_right else one.references[0],
+            } & columns.keys():
                 row[:, columns[str(label)]] = is_right, 1 + is_right
         return rows.reshape(len(rows), -1)
 

@@ -30,7 +30,9 @@ def cost_figure(table: Table) -> Figure:
         cost, colour = known[one.name], f"C{rank}" if rank < _MAX_NAMED else "#c9cfd8"
         axes.plot([cost, cost], [(one.low or 0) * scale, (one.high or 0) * scale], color=colour)
         marker = "*" if one is table.winner else "o"
-        axes.plot(cost, _score(one) * scale, marker, color=colour, markersize=12 if marker == "*" else 6)
+        axes.plot(
+            cost, _score(one) * scale, marker, color=colour, markersize=12 if marker == "*" else 6
+        )
     names = [textwrap.fill(printable(one.name), 32) for one in results[:_MAX_NAMED]]
     figure.legend(axes.lines[1::2][:_MAX_NAMED], names, loc="outside right upper")
     axes.set(xlabel=MEASURES[common_measure(results)], ylabel=text.heading(table))

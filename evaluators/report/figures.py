@@ -89,7 +89,14 @@ def _scores(tables: Sequence[Table]) -> Iterator[Chart]:
         for one in table.results:
             if one.score is not None and one.low is not None and one.high is not None:
                 label = table.task if one_selector else f"{table.task} · {one.selector}"
-                bars[label].append(Bar(one.format if one.name != one.selector else one.name, one.score, (one.low, one.high), cot=one.cot))
+                bars[label].append(
+                    Bar(
+                        one.format if one.name != one.selector else one.name,
+                        one.score,
+                        (one.low, one.high),
+                        cot=one.cot,
+                    )
+                )
     axis = first.metric + " (%)" * first.is_share
     caption = "Each variant's score, with its 95% interval. After the paper's Figures 5 and 6."
     clusters = list(bars.items())
@@ -110,11 +117,16 @@ def _gains(tables: Sequence[Table], means: Sequence[MeanGain]) -> Iterator[Chart
         if len(tables) == 1:
             bars[condition(one)].append(Bar(one.format, one.difference, (one.low, one.high)))
         elif mean := pooled.get((one.name, first.model, first.task)):
-            bars[condition(one)].append(Bar(one.format, mean.difference, (mean.low, mean.high), gains))
+            bars[condition(one)].append(
+                Bar(one.format, mean.difference, (mean.low, mean.high), gains)
+            )
     if len(tables) == 1:
         scope, spread = f"on {first.task}", "with its 95% interval"
     else:
-        scope, spread = f"mean of {len(tables)} tasks", "with its 95% interval and a dot for each task"
+        scope, spread = (
+            f"mean of {len(tables)} tasks",
+            "with its 95% interval and a dot for each task",
+        )
     axis = f"gain over Vanilla in {first.metric} points, {scope}"
     caption = f"Each format's gain over Vanilla, {spread}. After the paper's Figures 3 and 4."
     if bars:

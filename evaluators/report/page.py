@@ -15,9 +15,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensprompt_chains import InputError
 from ensprompt_chains.paths import write_atomically
+from evaluators.report.cost_figure import cost_figure, costed
 from evaluators.report.disagreements import COMPACT_JSON, disagreements
 from evaluators.report.figures import charts, draw_chart, save_figures
-from evaluators.report.cost_figure import cost_figure, costed
 from evaluators.report.label_figures import label_figure
 from evaluators.report.overview import Overview, condition
 from evaluators.results import text
@@ -82,7 +82,9 @@ def write_report(findings: Findings) -> Path:
         has_formats=has_formats,
         figures={next(paths): chart for chart in drawn},
         cost_figures={next(paths): table for table in costed_tables},
-        label_views=[(one, next(paths, None), _wrong_inputs(one, len(labelled))) for one in labelled],
+        label_views=[
+            (one, next(paths, None), _wrong_inputs(one, len(labelled))) for one in labelled
+        ],
         cases=cases,
         first_cells=first_cells,
         uses=uses,
@@ -159,7 +161,17 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = COMPACT_JSON
-    helpers = (condition, counted, mean_grid, named, share, extent, error_bar_positions, data_url, zip)
+    helpers = (
+        condition,
+        counted,
+        mean_grid,
+        named,
+        share,
+        extent,
+        error_bar_positions,
+        data_url,
+        zip,
+    )
     environment.globals.update({helper.__name__: helper for helper in helpers})
     environment.globals.update(text=text, alpha=ALPHA, run_folder=Path())
     return environment

@@ -105,7 +105,9 @@ def _outcomes(cells: Sequence[ScoredCell], items: Sequence[Item], metric: Metric
         one for name, one in known.items() if one.any() and not seeds[name][0].cell.row.is_reference
     ]
     shared = np.flatnonzero(np.all(begun, axis=0)).tolist() if begun else []
-    statistics = {name: means[name][shared] for name in seeds if shared and known[name][shared].all()}
+    statistics = {
+        name: means[name][shared] for name in seeds if shared and known[name][shared].all()
+    }
     has_labels = cells[0].cell.task.kind in ("label", "yes_no") and not metric.takes_objects
     labels = {name: label_outcomes(seeds[name], items, shared) for name in statistics if has_labels}
     return ItemScores(items, seeds, shared, statistics, metric.aggregate, labels)
@@ -168,7 +170,9 @@ class _Judge:
             costs(self.results, common_measure(self.results)),
             incumbent=baseline.name if is_own else None,
             shown_better=[
-                one.name for one in tested if (one.against, one.verdict) == (baseline.name, "better")
+                one.name
+                for one in tested
+                if (one.against, one.verdict) == (baseline.name, "better")
             ],
             aggregate=self._higher_is_better,
             clusters=self.clusters,
@@ -183,7 +187,11 @@ class _Judge:
         if len(set(known.values())) < 2:
             return None
         name = cheapest_within(
-            self._statistics, known, margin, aggregate=self._higher_is_better, clusters=self.clusters
+            self._statistics,
+            known,
+            margin,
+            aggregate=self._higher_is_better,
+            clusters=self.clusters,
         )
         return Cheapest(name, margin, measure)
 

@@ -139,7 +139,13 @@ def _scores(table: Table) -> Grid:
 
 def _gains(table: Table) -> Grid:
     rows = [
-        [one.name, one.against, text.gain(one, table), text.p_value(one.p_value), text.verdict(one, table)]
+        [
+            one.name,
+            one.against,
+            text.gain(one, table),
+            text.p_value(one.p_value),
+            text.verdict(one, table),
+        ]
         for one in (*table.comparisons, *table.against_baseline)
     ]
     return Grid([["variant", "against", "difference", "p", "verdict"], *rows], "<<>><")

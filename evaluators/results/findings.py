@@ -3,19 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ensprompt_chains.errors import InputError, require
 from evaluators.metrics.base import MetricLike
 from evaluators.metrics.named import Metrics, is_custom
 from evaluators.results.comparisons import tabulate
-from evaluators.results.scoring import ScoredCell, Scorer
-from evaluators.results.tables import Comparison, MeanGain, Result, Table
 from evaluators.results.display import as_html, as_text, blocks
 from evaluators.results.items import item_rows
 from evaluators.results.means import over_tasks
+from evaluators.results.scoring import ScoredCell, Scorer
+from evaluators.results.tables import Comparison, MeanGain, Result, Table
 from evaluators.store.database import NotBegunError, Store, open_store
 from evaluators.store.rows import Reporting, RunRow, StoredCell
 
@@ -148,6 +148,8 @@ def _by_table(cells: Sequence[ScoredCell], reporting: Reporting) -> list[list[Sc
     groups: dict[str, list[ScoredCell]] = {}
     for one in cells:
         if not one.cell.row.is_reference:
-            groups.setdefault("" if reporting.compare_models else one.cell.row.model, []).append(one)
+            groups.setdefault("" if reporting.compare_models else one.cell.row.model, []).append(
+                one
+            )
     references = [one for one in cells if one.cell.row.is_reference]
     return [[*group, *references] for group in groups.values()]

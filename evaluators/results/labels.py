@@ -63,7 +63,9 @@ class LabelOutcomes:
     def errors(self) -> dict[str, list[tuple[int, str | None]]]:
         """The position and answer of each wrong item, by its target."""
         found: dict[str, list[tuple[int, str | None]]] = {}
-        for position, target, answer in zip(self.positions, self.targets, self.answers, strict=True):
+        for position, target, answer in zip(
+            self.positions, self.targets, self.answers, strict=True
+        ):
             if answer != target:
                 found.setdefault(target, []).append((position, answer))
         return dict(sorted(found.items(), key=lambda one: -len(one[1])))

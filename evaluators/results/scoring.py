@@ -197,7 +197,9 @@ class _Reader:
     def __init__(self, cell: StoredCell, metric: Metric) -> None:
         self._cell, self._takes_objects = cell, metric.takes_objects
         self._parser = lru_cache(maxsize=1)(self._new_parser)
-        self._canonical = cache(lambda label, choices: self._parser(choices).read(label)[0] or label)
+        self._canonical = cache(
+            lambda label, choices: self._parser(choices).read(label)[0] or label
+        )
 
     def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
         """The answer, and `cut_off` or `unparsed` if it is incomplete or missing."""

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from evaluators.metrics.base import Array
 from evaluators.results.advice import Advice
+from evaluators.results.family import FamilyComparison
 from evaluators.results.labels import LabelOutcomes
 from evaluators.results.scoring import ScoredCell
 from evaluators.results.statistics import Aggregate
-from evaluators.results.family import FamilyComparison
 from evaluators.tasks.task import Item
 
 Verdict = Literal["better", "worse", "no detectable difference", "inconclusive"]

@@ -81,7 +81,9 @@ def dry_run(
 ) -> Forecast:
     """Check a study, and count the calls and tokens that `run_study` would still pay for."""
     with placed(study.models, ray) as (models, _):
-        cells = [one for one in plan(study, list(map(_with_any_key, models))) if not one.is_reference]
+        cells = [
+            one for one in plan(study, list(map(_with_any_key, models))) if not one.is_reference
+        ]
     with ExitStack() as stack:
         store = stack.enter_context(open_store(None, to_run=True))
         if out is not None and Path(out, FILE_NAME).is_file():
@@ -123,6 +125,8 @@ def _count(cells: Sequence[Cell], store: Store, counted: set[bytes]) -> ModelFor
                     begun.add(cell)
                     row.calls += calls
                     row.input_tokens += calls * cell.count_tokens(request)
-                    row.max_output_tokens = longest and (row.max_output_tokens or 0) + calls * longest
+                    row.max_output_tokens = (
+                        longest and (row.max_output_tokens or 0) + calls * longest
+                    )
             bar.update(len(positions))
     return row

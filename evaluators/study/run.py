@@ -32,7 +32,11 @@ def run_study(
         cells = plan(study, models)
         with open_runner(None if out is None else Path(out), [one.task for one in cells]) as runner:
             return runner.run(
-                cells, title=study.title, reporting=study.reporting, max_calls=max_calls, executor=executor
+                cells,
+                title=study.title,
+                reporting=study.reporting,
+                max_calls=max_calls,
+                executor=executor,
             )[0]
 
 

@@ -9,7 +9,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from ensprompt_chains import InputError
 from ensprompt_chains.errors import given, validated
@@ -98,7 +105,9 @@ class ModelOptions(BaseModel, frozen=True, extra="forbid"):
 
 def models_from(models: Any, options: Mapping[str, Any]) -> list[ModelOptions]:
     """From one model, a list of them, or a dict of them by name."""
-    named = models.items() if isinstance(models, Mapping) else [(None, one) for one in as_list(models)]
+    named = (
+        models.items() if isinstance(models, Mapping) else [(None, one) for one in as_list(models)]
+    )
     return [ModelOptions.of(one, **given({"name": name}) | dict(options)) for name, one in named]
 
 

@@ -9,7 +9,9 @@ from ..errors import InputError
 
 def option_texts(options: Any) -> tuple[str, ...]:
     """From a list, `{"A": ..., "B": ...}`, or ARC's and CommonsenseQA's forms with a `text`."""
-    listed = options.get("text", list(options.values())) if isinstance(options, Mapping) else options
+    listed = (
+        options.get("text", list(options.values())) if isinstance(options, Mapping) else options
+    )
     if not isinstance(listed, list | tuple) or not 0 < len(listed) <= len(ascii_uppercase):
         raise InputError(f"The options are {options!r:.80}. Give a list of 1 to 26 texts.")
     return tuple(str(one.get("text", one) if isinstance(one, Mapping) else one) for one in listed)

@@ -27,6 +27,7 @@ from pydantic import (
 
 from ensprompt_chains.answers import AnswerKind
 from ensprompt_chains.answers.schemas import JsonSchema, Schema
+from ensprompt_chains.chains.choices import with_choices_from
 from ensprompt_chains.chains.few_shot import few_shot_chain
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
@@ -69,6 +70,8 @@ class Recipe(
     #: How the answer is read. None takes the cleaned reply whole.
     kind: AnswerKind | None = None
     labels: tuple[str, ...] | None = None
+    #: For the kind `choice`, the input that lists each question's options.
+    choices_key: str | None = None
     #: The JSON schema of the answer. It is given and saved as `schema`, a name that pydantic uses.
     json_schema: JsonSchema | None = Field(default=None, alias="schema")
     #: The longest reply, for a model that is given by name.
@@ -154,7 +157,8 @@ def load_chain(
         model = load_model(model)
         if recipe.max_tokens:
             model = backend_for(model).with_max_tokens(recipe.max_tokens)
-    return recipe.chain(template, model)
+    chain = recipe.chain(template, model)
+    return with_choices_from(recipe.choices_key, chain) if recipe.choices_key else chain
 
 
 def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -> Prompt:

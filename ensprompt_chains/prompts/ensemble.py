@@ -27,7 +27,7 @@ from ensprompt_chains.prompts.stock import (
     variables_of,
 )
 from ensprompt_chains.prompts.tool_turns import example_turns
-from ensprompt_chains.prompts.values import shown_as_json
+from ensprompt_chains.prompts.values import STYLES, Style, shown_as_json
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import field_of, input_text
 
@@ -57,6 +57,8 @@ class EnsembleTemplate(SelectingTemplate):
     """Reverse each group, so that its best example is the nearest to the input."""
     prefix_separator: str | None = None
     """What follows the prefix. By default, the example separator."""
+    shown_as: dict[str, Style] | None = None
+    """Fields that hold a list of `options`, shown lettered, or messages, shown as a `transcript`."""
     reply_end: str | None = None
     """Text at which `few_shot_chain` ends a reply, besides the start of another example."""
     max_prompt_tokens: int | None = Field(None, gt=0)
@@ -158,6 +160,8 @@ class EnsembleTemplate(SelectingTemplate):
         return example_turns(formatted, values.values(), position)
 
     def _as_shown(self, values: dict[str, Any]) -> dict[str, Any]:
+        if styles := self.shown_as:
+            values = values | {k: STYLES[styles[k]](values[k]) for k in styles.keys() & values}
         return values if self.stock_rules else {k: shown_as_json(v) for k, v in values.items()}
 
     def _text_for_nouns(self, instruction: str, query: str, inputs: Mapping[str, Any]) -> str:

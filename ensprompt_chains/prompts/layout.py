@@ -9,6 +9,7 @@ from ensprompt_chains.errors import look_up
 from ensprompt_chains.prompts.formats import FORMATS
 from ensprompt_chains.prompts.stock import has_own_formatting
 from ensprompt_chains.prompts.string import EnsemblePromptTemplate
+from ensprompt_chains.prompts.values import Style
 
 
 class Layout(BaseModel, frozen=True, extra="forbid"):
@@ -23,6 +24,7 @@ class Layout(BaseModel, frozen=True, extra="forbid"):
     example_separator: str = "\n\n"
     prefix_separator: str | None = None
     reply_end: str | None = None
+    shown_as: dict[str, Style] | None = None
     #: The template's `stock_rules`, under which a stock prompt's escaped braces are unescaped.
     doubled_braces: bool = False
     template_format: Literal["f-string", "jinja2"] = "f-string"

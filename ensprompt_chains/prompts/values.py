@@ -1,13 +1,18 @@
 """How a field that is not text appears in a prompt: as JSON, never as Python's repr."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, convert_to_openai_messages
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
+
+from ensprompt_chains.answers.options import lettered
+from ensprompt_chains.files.messages import is_conversation, read_message
+
+Style = Literal["options", "transcript"]
 
 
 class _JsonDict(dict[str, Any]):
@@ -27,6 +32,17 @@ def shown_as_json(value: Any) -> Any:
     if isinstance(value, Mapping):
         return _JsonDict(value)
     return _JsonList(value) if isinstance(value, list) else value
+
+
+def _transcript(messages: Any) -> str:
+    if not is_conversation(messages):
+        return str(messages or "(none)")
+    turns = map(read_message, messages)
+    return "\n".join(f"({one.role}) {shown_as_json(one.calls or one.text)}" for one in turns)
+
+
+#: Other ways than JSON to show a list.
+STYLES: dict[Style, Callable[[Any], str]] = {"options": lettered, "transcript": _transcript}
 
 
 def plain_json(value: Any) -> Any:

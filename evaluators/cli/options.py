@@ -22,6 +22,12 @@ def _model(*names: str, help: str, **settings: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Model", **settings)
 
 
+_KINDS = "choice, number, yes_no, date, label, text, code, rating, label_set, object or tool_calls."
+METRICS_HELP = (
+    "accuracy, macro_f1, micro_f1, field_f1, mae, brier, log_loss, chrf, bleu, comet[:CHECKPOINT], "
+    "module:function or file.py:function. Repeatable; the first decides."
+)
+
 ExampleCount = Annotated[int, Option("--k", "-k", min=1, help="Examples per prompt.")]
 Out = Annotated[Path | None, Option(help="A folder for replies, recipes and the report. Resumes.")]
 MaxCalls = Annotated[int | None, Option(min=0, help="Stop after this many calls to the model.")]
@@ -48,16 +54,14 @@ class TaskArguments:
         _task(help="The pool; else half the rows. Translation needs one, or two aligned files."),
     ] = None
     instruction: Annotated[str | None, _task(help="The text that opens the prompt.")] = None
-    kind: Annotated[
-        str | None, _task(help="choice, number, yes_no, date, label, text or code.")
-    ] = None
+    choices: Annotated[str | None, _task(help="The column that lists the options.")] = None
+    kind: Annotated[str | None, _task(help=_KINDS)] = None
+    schema: Annotated[Path | None, _task(help="The answers' JSON schema; else inferred.")] = None
     rationale: Annotated[str | None, _task(help="The column of reasoning, for --cot.")] = None
     cot: Annotated[bool | None, _task("--cot/--no-cot", help="Show reasoning in the examples.")] = (
         None
     )
-    metric: Annotated[
-        str | None, _task(help="accuracy, chrf, bleu, comet or comet:CHECKPOINT.")
-    ] = None
+    metric: Annotated[list[str] | None, _task(help=METRICS_HELP)] = None
     limit: Annotated[int | None, _task(min=1, help="Test on at most this many items.")] = None
     seed: Annotated[int, _task(help="Decides the split, random examples and nouns.")] = 0
     data_dir: Annotated[Path | None, _task(help="The paper's data, in place of a download.")] = None
@@ -74,9 +78,12 @@ class TaskArguments:
     embeddings: Annotated[str | None, _task(help="The model of the embedding selector.")] = None
 
     def options(self) -> dict[str, Any]:
+        from evaluators.metrics.named import import_metrics
+
         examples = self.examples
         return vars(self) | {
             "inputs": self.inputs or None,
+            "metric": import_metrics(self.metric),
             "examples": examples[0] if examples and len(examples) == 1 else examples or None,
         }
 

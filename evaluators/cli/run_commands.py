@@ -12,6 +12,7 @@ from typer import Argument, Exit, Option
 import evaluators
 from ensprompt_chains.errors import InputError
 from evaluators.cli.options import (
+    METRICS_HELP,
     ExampleCount,
     Json,
     MaxCalls,
@@ -110,7 +111,10 @@ def run(
     examples: Annotated[
         str | None, Option(help="Every task's pool: a file, or a folder of corpora.")
     ] = None,
-    metric: Annotated[str | None, Option(help="Every task's metric.")] = None,
+    metric: Annotated[list[str] | None, Option(help="Every task's metric. Repeatable.")] = None,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Let the file import its module:function metrics.")
+    ] = False,
     max_calls: MaxCalls = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only count the calls and tokens still to pay for.")
@@ -125,6 +129,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a study, or go on with it. The options override the file; --out defaults to runs/NAME."""
+    from evaluators.metrics.named import import_metrics
+
     if address and not ray:
         raise InputError(f"Give one study at a time. If {address} is a Ray cluster, add --ray.")
     folder = out or Path("runs", Path(study).stem)
@@ -136,7 +142,8 @@ def run(
             limit=limit,
             data_dir=data_dir,
             examples=examples,
-            metric=metric,
+            metric=import_metrics(metric),
+            allow_code=allow_code,
         )
         if dry_run:
             cost = evaluators.dry_run(loaded, folder, ray=address or ray)
@@ -148,9 +155,7 @@ def run(
 
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out of a run.")],
-    metric: Annotated[
-        str | None, Option(help="Score by accuracy, chrf, bleu, comet or comet:CHECKPOINT instead.")
-    ] = None,
+    metric: Annotated[list[str] | None, Option(help=f"Score by {METRICS_HELP}")] = None,
     run: Annotated[
         int | None, Option(help="Which of the folder's runs, from 1; by default the latest.")
     ] = None,
@@ -163,9 +168,10 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Score a run's stored replies again and write its report. No model is loaded."""
+    from evaluators.metrics.named import import_metrics
     from evaluators.report.export import export_csv, export_jsonl
 
-    findings = evaluators.load_findings(folder, metric=metric, run=run)
+    findings = evaluators.load_findings(folder, metric=import_metrics(metric), run=run)
     if csv:
         export_csv(findings, csv)
     if jsonl:

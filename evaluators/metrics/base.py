@@ -145,7 +145,10 @@ def _as_the_user_has_them(prediction: Prediction) -> list[tuple[Any, Any]]:
     targets = {first: first if given is None else given}
     targets |= {one: _typed_like(given, one) for one in others}
     return [
-        (target if isinstance(answer, str) and answer == text else _typed_like(target, answer), target)
+        (
+            target if isinstance(answer, str) and answer == text else _typed_like(target, answer),
+            target,
+        )
         for text, target in targets.items()
     ]
 

@@ -20,6 +20,7 @@ from ensprompt_chains.models.registry import (
     create_model,
     split_at_model,
 )
+from evaluators.metrics.named import import_metrics, names_code
 from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
@@ -119,9 +120,13 @@ def load_study(
     *,
     model: Any = None,
     model_options: dict[str, Any] | None = None,
+    allow_code: bool = False,
     **task_options: Any,
 ) -> Study:
-    """Read a study file, or one of `PAPER_STUDIES`. The other arguments override it."""
+    """Read a study file, or one of `PAPER_STUDIES`. The other arguments override it.
+
+    A metric that the file names as `module:function` is imported only with `allow_code`.
+    """
     try:
         fields = tomllib.loads(
             PAPER_STUDIES.get(str(path), Path(path)).read_text(encoding="utf-8-sig")
@@ -149,6 +154,8 @@ def load_study(
         ]
     settings = given(model_options or {})
     folder = Path(path).parent
+    if "metric" not in overrides:
+        tasks = [_with_code(folder, one, is_allowed=allow_code) for one in tasks]
     fields["tasks"] = [TaskOptions.of(**_beside(folder, one) | overrides) for one in tasks]
     fields["models"] = [
         ModelOptions.of(**(one if model else _model_beside(folder, one)) | settings)
@@ -170,6 +177,20 @@ def _entries(fields: dict[str, Any], name: str, key: str) -> list[dict[str, Any]
     return entries
 
 
+def _with_code(folder: Path, task: dict[str, Any], *, is_allowed: bool) -> dict[str, Any]:
+    """The task's options with its own metrics imported, files being relative to the study."""
+    metrics = as_list(task.get("metric"))
+    if not (named := list(filter(names_code, metrics))):
+        return task
+    if not is_allowed:
+        raise InputError(
+            f"The study's metric {named[0]!r} would run code. If you trust it, pass --allow-code "
+            "(in Python, `allow_code=True`)."
+        )
+    located = [str(folder / one) if one in named and ".py:" in one else one for one in metrics]
+    return task | {"metric": import_metrics(located)}
+
+
 def _beside(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
     """The task's options, with paths taken as relative to the study file."""
 
@@ -183,7 +204,7 @@ def _beside(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
 
     return task | {
         key: locate(task[key])
-        for key in ("data", "examples", "data_dir", "references")
+        for key in ("data", "examples", "data_dir", "references", "schema")
         if key in task
     }
 

@@ -27,7 +27,9 @@ _READINGS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
 }
 
 
-def as_letters(answers: Sequence[str], options: Sequence[Any], column: str) -> tuple[list[str], str]:
+def as_letters(
+    answers: Sequence[str], options: Sequence[Any], column: str
+) -> tuple[list[str], str]:
     """Each answer's letter, and how they were named. All must name their option in one way."""
     texts = list(map(option_texts, options))
     positions = {way: list(map(read, answers, texts)) for way, read in _READINGS.items()}

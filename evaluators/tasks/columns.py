@@ -59,7 +59,11 @@ def named_columns(table: RowSource, options: TaskOptions) -> Columns:
             target = candidates[0] if len(candidates) == 1 else None
         if not inputs:
             inputs = [name for name in rest if name != target]
-        if target is None or not inputs or (len(inputs) > 1 and not (options.inputs or table.shape)):
+        if (
+            target is None
+            or not inputs
+            or (len(inputs) > 1 and not (options.inputs or table.shape))
+        ):
             raise InputError(
                 f"Cannot tell which columns are the input and the answer among {every}. "
                 "Name them with --input and --target (in Python, `inputs` and `target`)."
@@ -120,7 +124,9 @@ def columns_for_prompt(table: RowSource, fields: PromptFields, options: TaskOpti
         )
     every = {name.casefold() for name in table.columns()}
     if shape := table.shape:  # Its fields have names that the user did not choose.
-        is_unmatched = every.isdisjoint(map(str.casefold, (*fields.inputs, *fields.inputs.values())))
+        is_unmatched = every.isdisjoint(
+            map(str.casefold, (*fields.inputs, *fields.inputs.values()))
+        )
         if is_unmatched and not options.inputs and len(fields.inputs) == len(shape.inputs) == 1:
             options = options.model_copy(update={"inputs": shape.inputs})
         if fields.answer.casefold() not in every and not options.target:

@@ -72,7 +72,9 @@ def _fields(objects: Sequence[dict[str, Any]]) -> JsonSchema:
     if len(fields) > _MAX_PROPERTIES:
         return {"additionalProperties": _inferred([x for one in fields.values() for x in one])}
     required = [
-        name for name, values in fields.items() if len(values) == len(objects) and None not in values
+        name
+        for name, values in fields.items()
+        if len(values) == len(objects) and None not in values
     ]
     return {
         # Structured output spells an absent field as null.
@@ -98,5 +100,8 @@ def outline(schema: Any) -> str:
     if "items" in schema:
         return f"[{outline(schema['items'])}]"
     types = schema.get("type", "object" if "$ref" in schema else [])
-    names = [*([types] if isinstance(types, str) else types), *map(outline, schema.get("anyOf", ()))]
+    names = [
+        *([types] if isinstance(types, str) else types),
+        *map(outline, schema.get("anyOf", ())),
+    ]
     return "|".join(name for name in names if name != "null") or "any"

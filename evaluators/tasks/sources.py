@@ -49,7 +49,9 @@ class RowSource:
         shapes = list(filter(None, map(shape_of, self._as_given)))
         inputs = tuple(dict.fromkeys(name for one in shapes for name in one.inputs))
         targets = {one.target for one in shapes if one.target}
-        return first._replace(inputs=inputs, target=targets.pop() if len(targets) == 1 else "outputs")
+        return first._replace(
+            inputs=inputs, target=targets.pop() if len(targets) == 1 else "outputs"
+        )
 
     def values(self, column: str) -> list[Any]:
         """A column of rows that have a shape."""

@@ -61,13 +61,20 @@ def separator_in(targets: Sequence[Any], column: str) -> str | None:
         is_short = all(len(part.split()) <= _MAX_LABEL_WORDS for part in parts)
         # Commas also occur in numbers, dates and names.
         has_digits = separator == "," and any(map(str.isdigit, parts))
-        if is_short and not has_digits and _recur(lists) and (separator != "," or _recombine(lists)):
+        if (
+            is_short
+            and not has_digits
+            and _recur(lists)
+            and (separator != "," or _recombine(lists))
+        ):
             return separator
     return None
 
 
 def split(text: str, separator: str | None) -> list[str]:
-    return [part for one in (text.split(separator) if separator else [text]) if (part := one.strip())]
+    return [
+        part for one in (text.split(separator) if separator else [text]) if (part := one.strip())
+    ]
 
 
 def _is_scalar(value: Any) -> bool:

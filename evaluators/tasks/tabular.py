@@ -163,7 +163,9 @@ def _items(rows: list[Row], columns: Columns, answers: Answers, options: TaskOpt
     accepted: dict[tuple[str, ...], dict[str, None]] = {}
     for question, texts in zip(questions, own, strict=True):
         accepted.setdefault(question, {}).update(dict.fromkeys(texts))
-    spread = {one for one, texts in zip(questions, own, strict=True) if accepted[one].keys() - texts}
+    spread = {
+        one for one, texts in zip(questions, own, strict=True) if accepted[one].keys() - texts
+    }
     if answers.kind == "label" and not options.kind and 2 * len(spread) > len(accepted):
         raise InputError(
             f"Most inputs come on several rows, with different labels in {columns.target!r}. Pass "

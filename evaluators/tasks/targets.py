@@ -60,7 +60,11 @@ class Answers:
         elif self.kind in ("label", "label_set"):
             more = len(self.labels) - _LABELS_SHOWN
             details = ", ".join(self.labels[:_LABELS_SHOWN]) + f" and {more} more" * (more > 0)
-        return self.column + f", read as {self.kind}" * bool(self.kind) + f": {details}" * bool(details)
+        return (
+            self.column
+            + f", read as {self.kind}" * bool(self.kind)
+            + f": {details}" * bool(details)
+        )
 
 
 def settle_answers(

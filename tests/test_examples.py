@@ -1,10 +1,12 @@
 """The scripts in examples/ run. The COMET one runs with the COMET tests, on their checkpoint."""
 
+import json
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+from scripted_server import completion
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 HEADING = "Examples with similar"
@@ -26,6 +28,42 @@ def test_the_one_line_adds_two_headings(run, name):
     before, after = run(name).split("After:")
 
     assert (before.count(HEADING), after.count(HEADING)) == (0, 2)
+
+
+def test_tool_agent(run, server, monkeypatch):
+    def call_the_first_examples_tool(path, request):
+        *earlier, last = request["messages"]
+        if last["role"] == "tool":
+            return completion(last["content"])
+        prompt = last["content"]
+        shown = next(one["tool_calls"] for one in earlier if one.get("tool_calls"))
+        city, days = re.search(r"(?:in|for|call) ([A-Z]\w+)", prompt)[1], re.findall(r"\d", prompt)
+        arguments = {"city": city} | ({"days": int(days[0])} if days else {})
+        call = {"name": shown[0]["function"]["name"], "arguments": json.dumps(arguments)}
+        return completion(None, tool_calls=[{"id": "1", "type": "function", "function": call}])
+
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.answer = call_the_first_examples_tool
+
+    printed = run("tool_agent")
+    print(printed)
+    assert 0
+    assert "Converted: Sunny in Riga for 2 days." in printed
+    assert printed.endswith("Shipped: Sunny in Riga for 2 days.\n")
+
+
+@pytest.mark.download
+def test_structured_app(run):
+    printed = run("structured_app")
+
+    assert "Converted: Stay(city='Riga', nights=3" in printed
+    assert "Shipped: Stay(city='Riga', nights=3" in printed
+    assert "err/bm25" in printed
+
+
+@pytest.mark.parametrize("name", ["structured_app", "tool_agent"])
+def test_they_are_short(name):
+    assert len((EXAMPLES / f"{name}.py").read_text().splitlines()) < 40
 
 
 @pytest.mark.download

@@ -44,7 +44,7 @@ def chain(reply, schema=CITY):
     [
         '{"city": "Rome"}',
         'A: {\n\n  "city": "Rome"\n}\n\nQ: To Oslo\nA: {"city": "Oslo"}',
-        'Here is the {object} [1]:\n```json\n{"city": "Rome"}\n```\nDone.',
+        'Here is the object:\n```json\n{"city": "Rome"}\n```\nDone.',
         '<think>{"city": "Oslo"}? No.</think>{"city": "Rome"}',
     ],
 )
@@ -105,7 +105,8 @@ def test_the_largest_schemas():
     [
         (nested(21), "over 20 levels"),
         (wide(1001), "over 1,000 fields"),
-        ({"city": "string"}, "does not say what it describes"),
+        ({"city": "string"}, "does not describe an object"),
+        ({"type": "string"}, "does not describe an object"),
         ({"type": "text"}, r"not valid. \$.type"),
         ({"type": "object", "properties": {"a": str}}, "cannot be written as JSON"),
         ({"$ref": "other.json"}, "not part of it"),

@@ -30,7 +30,7 @@ def to_json(value: Any, *, sort_keys: bool = False) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=sort_keys, default=_plain)
 
 
-def _json_values(text: str) -> Iterator[Any]:
+def json_values(text: str) -> Iterator[Any]:
     """The JSON that a reply first opens, and any right after it. Raises where that is invalid.
 
     A valid object inside an invalid one is no answer, so nothing is searched for twice.
@@ -50,7 +50,7 @@ def _json_values(text: str) -> Iterator[Any]:
 def read_object(given: Any) -> str | None:
     """The canonical JSON of an object or a list, or of the one in a text."""
     try:
-        value = next(_json_values(given.strip()), None) if isinstance(given, str) else given
+        value = next(json_values(given.strip()), None) if isinstance(given, str) else given
         value = json.loads(to_json(value))
         return to_json(value, sort_keys=True) if isinstance(value, dict | list) else None
     except (ValueError, TypeError, RecursionError):
@@ -60,7 +60,7 @@ def read_object(given: Any) -> str | None:
 def read_tool_calls(given: Any) -> str | None:
     """The canonical JSON of some calls, or of those in a text. Text without JSON calls nothing."""
     try:
-        values = list(_json_values(given.strip())) if isinstance(given, str) else [given]
+        values = list(json_values(given.strip())) if isinstance(given, str) else [given]
     except (ValueError, RecursionError):
         return None
     lists = list(map(tool_calls_in, values))

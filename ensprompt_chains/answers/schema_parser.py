@@ -1,7 +1,7 @@
 """The last step of a chain with a schema: from a model's output to a validated object."""
 
-import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.exceptions import OutputParserException
@@ -12,11 +12,11 @@ from pydantic_core import to_jsonable_python
 from ..errors import CutOffError
 from .cleaning import Reply, strip_thinking
 from .finish_reasons import is_cut_off, reply_text
+from .objects import json_values
 from .output_parser import ReplyParser
-from .schemas import Schema, is_object
+from .schemas import Schema
 
-_OBJECT_START = re.compile(r'\{\s*["}]')
-_ANY_START = re.compile(r'\{\s*["}]|\[')
+_BRACKET = re.compile(r"[{\[]")
 
 
 class CutOffObjectError(OutputParserException, CutOffError):
@@ -57,25 +57,16 @@ class SchemaParser(ReplyParser):
             raise OutputParserException(str(error), llm_output=text) from None
 
     def _json_in(self, reply: Reply) -> Any:
-        """The first value. It is found before any cleaning, which could cut into its strings."""
+        """The first value. It is read before any cleaning, which could cut into its strings."""
         text = reply.text.strip()
-        pattern = _OBJECT_START if is_object(self.answer_schema.json_schema) else _ANY_START
-        if not pattern.match(text):
+        if not text.startswith(("{", "[{", '["')):
             text = strip_thinking(reply).text.strip()
-        found = None if text.startswith('"') and pattern is _ANY_START else pattern.search(text)
-        start = found.start() if found else 0
-        if any(stop in text[:start] for stop in self.stop if stop.strip()):
-            start = 0  # That value answers a made-up next example.
-        try:
-            value, end = json.JSONDecoder(parse_constant=_refuse).raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            if reply.cut_off:
-                raise CutOffError from None
-            raise ValueError(f"The reply is not JSON ({error}): {text[:200]!r}") from None
-        if reply.cut_off and text[end - 1].isdigit() and end == len(text):
+        before = _BRACKET.split(text, maxsplit=1)[0]
+        # After a stop, a value would answer a made-up next example.
+        is_stopped = any(stop in before for stop in self.stop if stop.strip())
+        with suppress(ValueError):
+            for value in () if is_stopped else json_values(text):
+                return value
+        if reply.cut_off:
             raise CutOffError
-        return value
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"The reply is not JSON, which has no {constant}.")
+        raise ValueError(f"The reply holds no JSON object or list: {text[:200]!r}")

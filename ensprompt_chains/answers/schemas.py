@@ -154,9 +154,10 @@ def _check_meaning(schema: JsonSchema) -> None:
             f"The schema is not valid. {error.json_path}: {error.message:.300}"
         ) from None
     # JSON Schema ignores unknown keywords, so {"city": "string"} would accept any reply.
-    if not schema.keys() & {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum"}:
+    is_composed = "type" not in schema and schema.keys() & {"$ref", "anyOf", "oneOf", "allOf"}
+    if not (is_composed or is_object(schema) or "array" in schema.get("type", ())):
         raise InputError(
-            'The schema does not say what it describes. Give a JSON schema, such as {"type": '
+            'The schema does not describe an object or a list. Give one such as {"type": '
             '"object", "properties": {"city": {"type": "string"}}}.'
         )
     for one in subschemas(schema):

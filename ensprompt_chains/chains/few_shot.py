@@ -34,7 +34,7 @@ def few_shot_chain(
     """
     if kind is not None:
         extract_answer("", kind, choices)  # A wrong kind fails now, not after the first call.
-    if schema is not None and (choices or str(kind or "object") != "object"):
+    if schema is not None and (choices or kind not in (None, "object")):
         raise InputError("A schema says what the answer is. Leave out `kind` and `choices`.")
     checked = None if schema is None else Schema.of(schema)
     if isinstance(model, str):

@@ -6,7 +6,11 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.messages import HumanMessage
-from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.prompts import (
+    BaseChatPromptTemplate,
+    ChatPromptTemplate,
+    HumanMessagePromptTemplate,
+)
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
@@ -14,7 +18,7 @@ from ensprompt_chains.files import as_examples
 from ensprompt_chains.files.shapes import shape_of
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
-from ensprompt_chains.prompts.stock import FewShot
+from ensprompt_chains.prompts.stock import FewShot, few_shot_parts
 from ensprompt_chains.prompts.tool_turns import is_tool_result
 from ensprompt_chains.selectors.adapters import ListedExamples, adapt
 from ensprompt_chains.selectors.base import Example
@@ -24,24 +28,22 @@ from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 class FewShotMiddleware(AgentMiddleware):
     """Shows the model examples for the latest user message. The agent's state never holds them.
 
-    Pass a few-shot template, or a selector or a list of two-field examples, whose answers are
-    text, objects, tool calls or messages. `options` are those of `EnsembleChatPromptTemplate`; the
-    format is ERR unless they or the template name another.
+    Pass a few-shot template, a chat prompt that holds one, or a selector or a list of two-field
+    examples, whose answers are text, objects, tool calls or messages. `options` are those of
+    `EnsembleChatPromptTemplate`; the format is ERR unless they or the template name another.
     """
 
     def __init__(
         self,
-        source: FewShot | BaseExampleSelector | list[Example] | None = None,
+        source: FewShot | ChatPromptTemplate | BaseExampleSelector | list[Example] | None = None,
         **options: Any,
     ) -> None:
-        if isinstance(source, EnsembleTemplate) and "format" not in options:
-            own = {
-                "format": source.format_name,
-                "nouns": source.nouns,
-                "qualifier": source.qualifier,
-            }
-            options = own | options
-        if isinstance(source, FewShot):
+        prompt: ChatPromptTemplate | EnsembleChatPromptTemplate
+        if isinstance(source, FewShot | ChatPromptTemplate):
+            part = next(reversed(few_shot_parts(source)), None)
+            if isinstance(part, EnsembleTemplate) and "format" not in options:
+                own = {"format": part.format_name, "nouns": part.nouns, "qualifier": part.qualifier}
+                options = own | options
             prompt = EnsembleChatPromptTemplate.from_prompt(source, **options)
         else:
             if isinstance(source, BaseExampleSelector):
@@ -57,8 +59,7 @@ class FewShotMiddleware(AgentMiddleware):
                 f"{prompt.input_variables}. Fill the others with `prompt.partial(...)`."
             )
         self._key = next(iter(prompt.input_variables), "input")
-        braces = "{%s}" if prompt.template_format == "f-string" else "{{ %s }}"
-        self.prompt = prompt if prompt.suffix else prompt.replace(suffix=braces % self._key)
+        self.prompt = _with_question(prompt, self._key)
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
@@ -87,6 +88,22 @@ class FewShotMiddleware(AgentMiddleware):
         start = next(i for i, message in enumerate(messages) if message.type != "system")
         messages[start:start] = turns
         return request.override(messages=messages)
+
+
+def _with_question(
+    prompt: ChatPromptTemplate | EnsembleChatPromptTemplate, key: str
+) -> BaseChatPromptTemplate:
+    """The prompt, ending with the user message that takes the place of the agent's latest."""
+    if isinstance(prompt, EnsembleChatPromptTemplate):
+        braces = "{%s}" if prompt.template_format == "f-string" else "{{ %s }}"
+        return prompt if prompt.suffix else prompt.replace(suffix=braces % key)
+    if not isinstance(last := prompt.messages[-1], HumanMessagePromptTemplate) or (
+        key not in last.input_variables
+    ):
+        raise InputError(
+            'The chat prompt must end with the user\'s question, such as ("human", "{question}").'
+        )
+    return prompt
 
 
 def _is_question(message: Any) -> bool:

@@ -1,8 +1,7 @@
 """Examples whose answer is tool calls or messages, as turns that every provider accepts."""
 
-import json
 from base64 import b32encode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -18,12 +17,28 @@ from pydantic import RootModel
 from xxhash import xxh3_64_digest
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.columns import by_folded_key
+from ensprompt_chains.files.messages import (
+    in_openai_form,
+    is_conversation,
+    read_message,
+    tool_calls_in,
+)
 from ensprompt_chains.prompts.values import plain_json, shown_as_json
 
 #: Providers refuse a call that has no result.
 DEFAULT_RESULT = "OK"
-_ROLES = ("assistant", "ai", "tool", "user", "human", "system", "developer")
-_CALL_KEYS = {"name", "args", "arguments", "id", "type", "result"}
+_CALL_KEYS = {
+    "name",
+    "args",
+    "arguments",
+    "parameters",
+    "input",
+    "function",
+    "id",
+    "type",
+    "result",
+}
 _ID_LENGTH = 9  # Mistral takes exactly nine letters and digits.
 
 
@@ -32,12 +47,13 @@ def example_turns(
 ) -> list[BaseMessage]:
     """An example's turns. An AI turn that just shows messages or calls gives way to them."""
     try:
-        answers = {str(shown_as_json(one)): said for one in values if (said := _as_turns(one))}
+        shown = {str(shown_as_json(one)): one for one in values if not isinstance(one, str)}
         turns: list[BaseMessage] = []
         for message in formatted:
             is_ai = message.type == "ai" or getattr(message, "role", None) in ("ai", "assistant")
-            answer = answers.get(message.text.strip()) if is_ai else None
-            turns += [message] if answer is None else _without_question(answer, turns)
+            text = message.text.strip()
+            answer = _as_turns(shown[text]) if is_ai and text in shown else []
+            turns += _without_question(answer, turns) if answer else [message]
         return _with_results(turns, position)
     except (KeyError, TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
@@ -60,42 +76,22 @@ def _as_turns(value: Any) -> list[BaseMessage]:
     """The messages that a value stands for; none if it is ordinary data."""
     value = value.root if isinstance(value, RootModel) else value
     items = value if isinstance(value, list) else [value]
-    if any(isinstance(one, BaseMessage) for one in items) or all(map(_is_message, items)):
+    if any(isinstance(one, BaseMessage) for one in items):
         return convert_to_messages(items)
-    if not all(map(_is_call, items)):
+    if is_conversation(items):
+        return convert_to_messages(in_openai_form(list(map(read_message, items))))
+    items = plain_json(items)
+    calls = tool_calls_in(items)
+    # An object that has a name and parameters among other fields is no call.
+    if not calls or not all(by_folded_key(one).keys() <= _CALL_KEYS for one in items):
         return []
-    calls = [_tool_call(one, str(number)) for number, one in enumerate(items)]
     results = [
         ToolMessage(str(shown_as_json(one["result"])), tool_call_id=str(number))
         for number, one in enumerate(items)
         if "result" in one
     ]
-    return [AIMessage("", tool_calls=calls), *results]
-
-
-def _is_message(value: Any) -> bool:
-    is_turn = isinstance(value, Mapping) and value.get("role", value.get("type")) in _ROLES
-    return is_turn and bool(value.keys() & {"content", "tool_calls"})
-
-
-def _is_call(value: Any) -> bool:
-    call = value.get("function", value) if isinstance(value, Mapping) else None
-    return (
-        isinstance(call, Mapping)
-        and call.keys() <= _CALL_KEYS
-        and isinstance(call.get("name"), str)
-        and bool(call.keys() & {"args", "arguments"})
-    )
-
-
-def _tool_call(value: Mapping[str, Any], call_id: str) -> ToolCall:
-    """From LangChain's form or OpenAI's."""
-    call = value.get("function", value)
-    given = call.get("args", call.get("arguments")) or {}
-    arguments = json.loads(given) if isinstance(given, str) else plain_json(given)
-    if not isinstance(arguments, dict):
-        raise ValueError(f"the arguments of {call['name']!r} are not an object")
-    return ToolCall(name=call["name"], args=arguments, id=call_id)
+    numbered = [call | {"id": str(number)} for number, call in enumerate(calls)]
+    return [AIMessage("", tool_calls=numbered), *results]
 
 
 def _without_question(answer: list[BaseMessage], before: list[BaseMessage]) -> list[BaseMessage]:

@@ -1,6 +1,5 @@
 """How a field that is not text appears in a prompt: as JSON, never as Python's repr."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from typing import Any, Literal
@@ -9,6 +8,7 @@ from langchain_core.messages import BaseMessage, convert_to_openai_messages
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from ensprompt_chains.answers.objects import to_json
 from ensprompt_chains.answers.options import lettered
 from ensprompt_chains.files.messages import is_conversation, read_message
 
@@ -17,12 +17,12 @@ Style = Literal["options", "transcript"]
 
 class _JsonDict(dict[str, Any]):
     def __str__(self) -> str:
-        return json.dumps(plain_json(self), ensure_ascii=False)
+        return to_json(plain_json(self))
 
 
 class _JsonList(list[Any]):
     def __str__(self) -> str:
-        return json.dumps(plain_json(self), ensure_ascii=False)
+        return to_json(plain_json(self))
 
 
 def shown_as_json(value: Any) -> Any:

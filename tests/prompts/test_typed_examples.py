@@ -25,6 +25,7 @@ from ensprompt_chains import (
     FewShotMiddleware,
     InputError,
 )
+from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.prompts.formats import FORMATS
 
 TURNS = ChatPromptTemplate([("human", "{q}"), ("ai", "{a}")])
@@ -68,6 +69,8 @@ def chat(*answers, **options):
     [
         (ARGS, '{"days": 3, "metric": true, "unit": null}'),
         ({}, "{}"),
+        ({"name": "ls", "args": ["-l"]}, '{"name": "ls", "args": ["-l"]}'),
+        ({"name": "f", "input": {}, "age": 3}, '{"name": "f", "input": {}, "age": 3}'),
         (["é", {"a": {"b": "{q}"}}], '["é", {"a": {"b": "{q}"}}]'),
         (Booking(day=date(2027, 1, 2), partySize=5), '{"day": "2027-01-02", "partySize": 5}'),
         ({"role": "CEO", "content": "x"}, '{"role": "CEO", "content": "x"}'),
@@ -114,7 +117,7 @@ def test_each_form_of_a_call_is_sent_as_a_call_and_its_result(answer):
     [
         ([RESULT], "does not follow a call"),
         ([ASKED, ToolMessage("", tool_call_id="other")], "no call has the id"),
-        ({"name": "weather", "args": "[1]"}, "not an object"),
+        ([{"role": "assistant", "tool_calls": [{"name": "f", "args": "["}]}], "not a JSON object"),
     ],
 )
 def test_a_faulty_exchange_is_named(answer, reason):
@@ -186,3 +189,27 @@ def test_an_agent_is_sent_the_messages(answer):
 
     assert_valid_order(sent)
     assert [call["args"] for one in sent for call in getattr(one, "tool_calls", ())] == [ARGS] * 3
+
+
+def test_an_agent_takes_a_whole_chat_prompt_as_a_recipe_gives_it():
+    sent = []
+
+    class Recorder(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, messages, **kwargs):
+            sent.extend(messages[0])
+
+    layout = ChatLayout(
+        before=[("system", "Help.")],
+        example=[("human", "{q}"), ("ai", "{a}")],
+        after=[("human", "{q}")],
+    )
+    selector = BM25ExampleSelector([{"q": "Rain?", "a": [CALL]}])
+    prompt = layout.template(format="err", example_selector=selector)
+    model = FakeListChatModel(responses=["Yes"], callbacks=[Recorder()])
+
+    create_agent(model, middleware=[FewShotMiddleware(prompt)]).invoke({"messages": ["Sun?"]})
+
+    assert [one.type for one in sent] == ["system", "human", "ai", "tool", "human"]
+    assert [one.text for one in sent] == [one.text for one in prompt.format_messages(q="Sun?")]
+    with pytest.raises(InputError, match="must end with the user's question"):
+        FewShotMiddleware(prompt + [("ai", "Well,")])  # noqa: RUF005

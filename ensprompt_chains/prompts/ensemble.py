@@ -58,7 +58,7 @@ class EnsembleTemplate(SelectingTemplate):
     prefix_separator: str | None = None
     """What follows the prefix. By default, the example separator."""
     shown_as: dict[str, Style] | None = None
-    """Fields that hold a list of `options`, shown lettered, or messages, shown as a `transcript`."""
+    """Fields whose list is shown as lettered `options`, or as a `transcript` of messages."""
     reply_end: str | None = None
     """Text at which `few_shot_chain` ends a reply, besides the start of another example."""
     max_prompt_tokens: int | None = Field(None, gt=0)

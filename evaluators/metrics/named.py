@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from typing import Any
 
 from ensprompt_chains.errors import InputError, look_up
 from evaluators.importing import import_object

@@ -1,4 +1,4 @@
-"""Partial credit for an answer with parts: an object's fields, a set's labels, a call's arguments."""
+"""Partial credit for an object's fields, a set's labels and a tool call's arguments."""
 
 import json
 from collections import Counter

@@ -44,7 +44,8 @@ def test_the_kind_of_answer_is_inferred_and_shown(targets, kind, read):
         (["01/03/2024", "08/03/2024"], "day first"),
         (["25.03.2024", "08.03.2024"], "day first"),
         ([*range(15), "n/a"], "such as 'n/a'"),
-        ([["Paris", "Lutetia"]], "one answer"),
+        ([["Paris", "Lutetia"], []], "at least one answer"),
+        ([*(f'{{"n": {i}}}' for i in range(15)), '{"n": '], "JSON, except for 1"),
         (["x", "answer"], "no header"),
     ],
 )

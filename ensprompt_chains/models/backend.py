@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
-from langchain_core.runnables.configurable import DynamicRunnable
+from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfigurableAlternatives
 from numpy.typing import NDArray
 
 Model = Runnable[Any, Any]
@@ -38,11 +38,11 @@ def unwrap(model: Any) -> tuple[Any, dict[str, Any]]:
             return model, options
 
 
-def has_fallbacks(model: Any) -> bool:
+def may_switch_model(model: Any) -> bool:
     """Whether another model may get a call, with options that only the first understands."""
     while isinstance(model, RunnableBindingBase):
         model = model.bound
-    return isinstance(model, RunnableWithFallbacks)
+    return isinstance(model, RunnableWithFallbacks | RunnableConfigurableAlternatives)
 
 
 class Backend:

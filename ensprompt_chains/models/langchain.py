@@ -10,7 +10,7 @@ from pydantic import SecretStr, ValidationError
 
 from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.errors import InputError, ModelError, explain_invalid
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Backend, Model, has_fallbacks
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Backend, Model, may_switch_model
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers, bound_key, pop_key
 from ensprompt_chains.models.registry import backend_for
 from ensprompt_chains.models.secrets import secrets_of, without_credentials
@@ -173,7 +173,7 @@ class LangChainBackend(Backend):
         options = self._schema_options(schema)
         # Tools or a format that the user has bound stay in charge of the reply.
         is_bound = self.options.keys() & {*options, "tools", "response_format"}
-        if not options or is_bound or has_fallbacks(self.runnable):
+        if not options or is_bound or may_switch_model(self.runnable):
             return None
         return SchemaRequest.of(self.runnable, schema, options)
 

@@ -9,7 +9,7 @@ from langchain_core.prompt_values import PromptValue
 from transformers import GenerationConfig
 
 from ensprompt_chains.answers.schemas import JsonSchema
-from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores, Model, has_fallbacks
+from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores, Model, may_switch_model
 from ensprompt_chains.models.huggingface.model import LocalModel
 from ensprompt_chains.models.huggingface.weights import (
     digest_of_tokenizer,
@@ -54,7 +54,7 @@ class LocalBackend(LangChainBackend):
         return {"stop": [*own, *(stop for stop in stops if continues_text or stop.strip())]}
 
     def with_schema(self, schema: JsonSchema) -> Model | None:
-        if has_fallbacks(self.runnable):
+        if may_switch_model(self.runnable):
             return None
         return self.runnable.bind(json_schema=json.dumps(schema))
 

@@ -11,6 +11,8 @@ import runpy
 import shlex
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from fake_models import ScriptedChat
@@ -18,6 +20,7 @@ from langchain.agents import create_agent
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from langchain_core.vectorstores import InMemoryVectorStore
+from langsmith.schemas import Example
 from typer.main import get_command
 
 import ensprompt_chains
@@ -108,6 +111,13 @@ def supposed(page, request, server, tmp_path, monkeypatch):
         request.getfixturevalue("need_parser")("de")
     model = model.model_copy(update={"custom_get_token_ids": lambda text: text.split()})
     selector = BM25ExampleSelector(examples)
+    dataset = [
+        Example(id=uuid4(), inputs={"question": row["ticket"]}, outputs={"answer": row["team"]})
+        for row in TICKETS
+    ]
+    monkeypatch.setattr(
+        "langsmith.Client", lambda: SimpleNamespace(list_examples=lambda **_: dataset)
+    )
     return {
         **dict.fromkeys(["prompt", "your_few_shot_prompt", "chat_prompt"], prompt),
         **dict.fromkeys(["selector", "any_selector"], selector),

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..errors import InputError
 from .columns import by_folded_key
 from .messages import Message, in_openai_form, is_conversation, read_message, role_of
 
@@ -137,10 +136,3 @@ def _reply_in(outputs: Mapping[str, Any]) -> list[Any]:
         if role_of(one) or is_conversation(one):
             return one if isinstance(one, list) else [one]
     return []
-
-
-def no_exchange(where: str) -> InputError:
-    return InputError(
-        f"{where} has no user message with an assistant's reply after it, as the others have. "
-        "Complete it or remove it."
-    )

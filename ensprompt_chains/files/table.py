@@ -1,16 +1,18 @@
 """From numbered rows of cells, whatever the format, to checked examples."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any
+from functools import partial
+from itertools import islice, zip_longest
+from typing import Any, TypeVar
 
 from ..errors import MAX_CHARACTERS, InputError, check_text
-from .columns import has_columns, match_columns, value_at
-from .shapes import Example, no_exchange, reshaped, shape_of
+from .columns import HEAD_ROWS, has_columns, match_columns, value_at
+from .shapes import Example, reshaped, shape_of
 from .values import as_cell, written_in
 
+T = TypeVar("T")
 Row = tuple[int, list[Any]]
 
 # Every row gets every key, so keys that differ from row to row would cost rows squared.
@@ -66,31 +68,35 @@ class Table:
         """Decode a column if it holds only lists and objects. Among other text, "[1]" is text."""
         values = {}
         for number, record in records.items():
-            try:
-                values[number] = record[name] and written_in(record[name])
-            except InputError as error:
-                raise in_row(error, self.unit, number) from None
+            values[number] = record[name] and self._read(written_in, number, record[name])
             if values[number] is None:
                 return
         for number, value in values.items():
             records[number][name] = value
 
     def _reshaped(self, records: dict[int, Example]) -> dict[int, Example]:
+        head = islice(records.items(), HEAD_ROWS)
+        first = next(filter(None, (self._read(shape_of, *row) for row in head)), None)
+        if first is None:
+            return records
         examples: dict[int, Example] = {}
         names: dict[str, str] = {}
-        first = None
         for number, record in records.items():
-            try:
-                if not (first := first or shape_of(record)):
-                    return records
-                examples[number] = reshaped(record, as_cell)
-            except InputError as error:
-                raise in_row(error, self.unit, number) from None
+            examples[number] = self._read(partial(reshaped, convert=as_cell), number, record)
             if first.context and "history" not in examples[number]:
-                raise no_exchange(f"{self.unit.capitalize()} {number}")
+                raise InputError(
+                    f"{self.unit.capitalize()} {number} has no user message with an assistant's "
+                    "reply after it, as the others have. Correct its messages or remove it."
+                )
             names |= dict.fromkeys(examples[number], "")
             check_key_count(len(names), self.unit, number)
         return {number: names | example for number, example in examples.items()}
+
+    def _read(self, read: Callable[[Any], T], number: int, value: Any) -> T:
+        try:
+            return read(value)
+        except InputError as error:
+            raise in_row(error, self.unit, number) from None
 
     def _gaps_error(self, gaps: list[tuple[int, str]]) -> InputError:
         places = [f"{self.unit} {number}, column {name!r}" for number, name in gaps[:_GAPS_SHOWN]]

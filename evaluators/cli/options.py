@@ -101,6 +101,7 @@ class ModelArguments:
         _model(help="A server's address. Give its key in ENSPROMPT_API_KEYS, as ADDRESS=KEY."),
     ] = None
     chat: Annotated[bool, _model("--chat", help="Use a local model's chat template.")] = False
+    dtype: Annotated[str | None, _model(help="A local model's precision, such as bfloat16.")] = None
     max_tokens: Annotated[int | None, _model(min=1, help="The longest reply.")] = None
     temperature: Annotated[float | None, _model(min=0, help="0, for greedy, unless given.")] = None
     concurrency: Annotated[

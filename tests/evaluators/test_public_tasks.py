@@ -18,6 +18,7 @@ TASKS = [
     "goemotions",
     "nusax",
     "rte",
+    "snips",
     "sst2",
     "trec",
 ]

@@ -120,6 +120,8 @@ def test_a_log_without_a_reply_is_named(read):
     logs = [openai(("user", "a"), ("assistant", "b")), openai(("user", "c"))]
     with pytest.raises(InputError, match="Line 2 has no user message with an assistant's reply"):
         read("a.jsonl", as_jsonl(logs))
+    with pytest.raises(InputError, match="Line 1 has no user message"):
+        read("a.jsonl", as_jsonl(logs[::-1]))
 
 
 def test_a_labelled_conversation_is_a_plain_row(read):

@@ -1,5 +1,6 @@
 """Reads the errors of any provider's client. None is imported, since each is optional."""
 
+import errno
 import json
 import re
 import traceback
@@ -11,14 +12,16 @@ Cause = Literal["prompt", "service", "unreachable", "key", "access", "model", "q
 
 _UNREACHABLE_CLASS = re.compile(
     r"Connect(Timeout)?Error|ConnectTimeout|EndpointConnectionError|ClientConnectorError|"
-    r"ConnectionRefusedError|NewConnectionError|Proxy(Connection)?Error|gaierror"
+    r"ConnectionRefusedError|NewConnectionError|Proxy(Connection)?Error|gaierror|"
+    r"SSLCertVerificationError"
 )
+_NETWORK_DOWN = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 _KEY_CLASS = re.compile(r"(No|Partial|Default)CredentialsError|(NoAuthToken|TokenRetrieval)Error")
 _SERVICE_CLASS = re.compile(
     r"\w*(Timeout|Connection)Error|\w*Timeout(Exception)?|NetworkError|RemoteProtocolError|"
     r"DecodingError|Incomplete(Read|Stream)\w*|ChunkedEncodingError|ResponseStreamingError|"
     r"ClientPayloadError|UnknownApiResponseError|APIResponseValidationError|ChecksumMismatch|"
-    r"Model(API|RateLimit)Error|HTTPClientError"
+    r"Model(API|RateLimit)Error|HTTPClientError|SSLError|BadStatusLine|ContentTooShortError"
 )
 # What clients and LangChain say where they raise a built-in error.
 _BUILT_IN: dict[Cause, str] = {
@@ -31,6 +34,7 @@ _BUILT_IN: dict[Cause, str] = {
 _CLIENT_MODULE = re.compile(
     r"httpx|requests|aiohttp|ollama|google|botocore|langchain_aws\.llms|(openai|anthropic)\._"
 )
+_MODEL_MODULES = ("langchain_core.language_models.", "ensprompt_chains.models.")
 
 # A server may quote the prompt, so words that end a study count only where a message begins.
 _OPENINGS: dict[Cause, str] = {
@@ -71,12 +75,20 @@ class Response(NamedTuple):
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error, and those that it was raised from."""
+    """An error, and those that it was raised from or wraps."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        error = error.__cause__
+        # urllib, urllib3, requests and task groups hold the original without raising from it.
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        held = (error.__cause__, getattr(error, "reason", None), *error.args, *members)
+        error = next((one for one in held if isinstance(one, BaseException)), None)
+
+
+def is_from_a_model(error: BaseException) -> bool:
+    """Whether a LangChain model raised the error, and not a retriever, tool or other step."""
+    return any(name.startswith(_MODEL_MODULES) for one in causes(error) for name in _modules(one))
 
 
 def diagnose(error: BaseException) -> Cause | None:
@@ -91,7 +103,10 @@ def diagnose(error: BaseException) -> Cause | None:
         if _is_named(one, _KEY_CLASS):
             return "key"
     is_service = any(
-        _is_named(one, _SERVICE_CLASS) or _is_broken_body(one) for one in causes(error)
+        _is_named(one, _SERVICE_CLASS)
+        or _is_broken_body(one)
+        or (isinstance(one, OSError) and one.errno in _NETWORK_DOWN)
+        for one in causes(error)
     )
     return "service" if is_service else None
 
@@ -163,10 +178,14 @@ def _is_broken_body(error: BaseException) -> bool:
     """Whether a client could not decode a response, as opposed to a parser a model's text."""
     if not isinstance(error, json.JSONDecodeError):
         return False
-    frames = traceback.walk_tb(error.__traceback__)
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
-    callers = [module for module in modules if not module.startswith("json")]
+    callers = [module for module in _modules(error) if not module.startswith("json")]
     return bool(callers and _CLIENT_MODULE.match(callers[-1]))
+
+
+def _modules(error: BaseException) -> list[str]:
+    """Those that the error passed through, outermost first."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return [frame.f_globals.get("__name__", "") for frame, _ in frames]
 
 
 def _is_named(error: BaseException, pattern: re.Pattern[str]) -> bool:

@@ -7,7 +7,13 @@ from langchain_core.exceptions import ContextOverflowError, OutputParserExceptio
 from pydantic import ValidationError
 
 from ensprompt_chains.errors import CutOffError, ModelError, ModelUnavailableError, ServiceError
-from ensprompt_chains.models.client_errors import Cause, causes, diagnose, server_message
+from ensprompt_chains.models.client_errors import (
+    Cause,
+    causes,
+    diagnose,
+    is_from_a_model,
+    server_message,
+)
 from ensprompt_chains.models.credentials import HOW_TO_GIVE_A_KEY
 from ensprompt_chains.models.secrets import without_secrets
 
@@ -39,7 +45,7 @@ def fault_of(error: Exception) -> Fault:
             return "service"
         if isinstance(one, OutputParserException | ValidationError):
             return "unparsed"
-    cause = diagnose(error)
+    cause = _cause_in_chain(error)
     if cause is None and any(isinstance(one, json.JSONDecodeError) for one in causes(error)):
         return "unparsed"
     return "rejected" if cause in (None, "prompt") else "service"
@@ -50,8 +56,15 @@ def raise_if_fatal(error: Exception, model: object) -> None:
     for one in causes(error):
         if isinstance(one, ModelUnavailableError):
             raise one
-    if diagnose(error) in _FATAL:
+    if _cause_in_chain(error) not in _FATAL:
+        return
+    if is_from_a_model(error):
         raise explain(error, model) from None  # The original may quote the key.
+    said = _shown(f"{type(error).__name__}: {error}", model)
+    raise ModelUnavailableError(
+        "A step of the chain, such as a retriever or tool, cannot use a service that it calls. "
+        f"Check that service's address, key and quota. The step raised {said}"
+    ) from None
 
 
 def explain(
@@ -60,10 +73,20 @@ def explain(
     """A client's error in our words, without the model's secrets."""
     cause = diagnose(error)
     server = f"the server at {host}" if host else "the model's server"
-    said = " ".join(without_secrets(server_message(error), model).split())[:300]
+    said = _shown(server_message(error), model)
     if cause in _FATAL:
         words = {"server": server, "Server": f"T{server[1:]}", "said": said}
         words["model"] = f"the model {name!r}" if name else "the model"
         return ModelUnavailableError(_FATAL[cause].format_map(words))
     kind = _TooLongError if isinstance(error, ContextOverflowError) else ModelError
     return (ServiceError if cause == "service" else kind)(f"The call to {server} failed: {said}")
+
+
+def _cause_in_chain(error: Exception) -> Cause | None:
+    cause = diagnose(error)
+    # To a retriever or tool, "not found" is about one input, and the next may be found.
+    return "prompt" if cause == "model" and not is_from_a_model(error) else cause
+
+
+def _shown(message: str, model: object) -> str:
+    return " ".join(without_secrets(message, model).split())[:300]

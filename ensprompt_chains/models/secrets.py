@@ -19,7 +19,13 @@ _CREDENTIAL_NAME = re.compile(
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_VALUE = re.compile(r"(?<==)[^&#]+")
-_LIKE_A_SECRET = re.compile(rf"\bsk-[\w*-]{{8,}}|{_URL_LOGIN.pattern}|(?<=Bearer )[^\s'\"]+")
+_LIKE_A_SECRET = re.compile(
+    rf"""\bsk-[\w*-]{{8,}} | (?<=Bearer[ ])[^\s'"]+ | {_URL_LOGIN.pattern}
+      | (?<=://)[\w.%-]*:(?!\d+/)\S{{1,200}}(?=@)  # A password with an unescaped slash.""",
+    re.X,
+)
+# Any parameter could be a key. Some clients print only the path and query of an address.
+_URL_QUERY = re.compile(r"""(://[^\s?'"]{1,2000}\?|[\w/][?#](?=[\w.%$\[\]-]+=))[^\s'"<>]+""")
 _SHORTEST = 4
 
 
@@ -38,7 +44,7 @@ def without_secrets(text: str, model: object) -> str:
     """Text, such as a server's error, without the model's secrets or anything shaped like one."""
     for secret in secrets_of(model):
         text = text.replace(secret, "***")
-    return _LIKE_A_SECRET.sub("***", text)
+    return _URL_QUERY.sub(r"\1***", _LIKE_A_SECRET.sub("***", text))
 
 
 def without_credentials(value: Any, name: str = "") -> Any:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 
 from ensprompt_chains.selectors.fields import names_an_answer
 from evaluators.execution.prompt_text import NEXT_TURN
 
+Mentions = Sequence[re.Match[str]]
+
 _MAX_GAP = 40  # Characters: room for a field's name and its punctuation.
-_MAX_REASONING = 4000
+_MAX_LINE = 4000
 # What stands around a whole field, and not around the same words inside a longer one.
 _OPENS_FIELD = re.compile(r"""(?:\A|[\n\t:=>|]|(?<!\w)["'`*(\[“«•]|(?:\A|\n) ?-|\d[.)]) ?\Z""")
 _CLOSES_FIELD = re.compile(r""" ?(?:\Z|[\n\t"'`<=|→*:”»]|->)|[,;]? \w+ ?[:=]""")
@@ -17,6 +20,11 @@ _OPENS_VALUE = r"[^\w ] ?(?:is )?"
 _CLOSES_VALUE = r"(?![ '-]?\w|[.,/]\d)"
 _CLOSES_LINE = r"""(?=[.。)\]}"'`*]* ?(?:\Z|\n|<|, ?["']))"""
 _NEXT_IN_LIST = r"\W{1,6}(?:or |and |\w[.)] )?"
+_FIELD_NAME = re.compile(r"""(?:\A|\W)\w+["']? ?[:=] ?["']?\Z""")
+_NAMED_FIELD = re.compile(r"""(?:\n|, ?["'])[-#*" ]*+(\w+(?: \w+)?)["'*]* ?:[*"' \n]*+""")
+_QUOTES = ('""', "''", "``", "“”", "«»")
+_NUMBERING = re.compile(r"\W*\w[.)] ?")
+_NAMES_A_GUESS = re.compile(r"\b(?:suggest|hint|guess|predict|propos|draft|candidate)")
 
 
 class LeakSearch:
@@ -39,17 +47,26 @@ class LeakSearch:
         lead = _line_before(text, mentions[-1].start())
         tail = text[mentions[-1].end() :]
         cue = tail.removesuffix(NEXT_TURN).strip() or tail.strip()
-        for mention in mentions:
+        for mention, following in zip_longest(mentions, mentions[1:]):
             start, end = mention.span()
-            before = text[max(start - _MAX_GAP, 0) : start]
-            if not _OPENS_FIELD.search(before) and _line_before(text, start) != lead:
+            before, line = text[max(start - _MAX_GAP, 0) : start], _line_before(text, start)
+            after = text[end : following.start() if following else None]
+            other = _line_before(text, mentions[-1 if following else 0].start())
+            if line != other and self._opens_line(line) and _CLOSES_FIELD.match(after):
+                return True
+            if not _OPENS_FIELD.search(before) and line != lead:
                 continue
-            after = text[end : end + _MAX_REASONING].partition(mention[0])[0]
+            if self._is_hint(after, cue, mentions):
+                continue
             if lead.strip():  # It opens the next example too.
                 after = example = after.partition(f"\n{lead}")[0]
             else:
                 example = after.partition("\n\n")[0]
             if self._is_next_field(after, cue) or self._follows_reasoning(example, cue):
+                return True
+            if self._is_in_sentence(line, after, mentions):
+                return True
+            if self._is_later_field(before, after, cue, mentions):
                 return True
             ends_record = mention is not mentions[-1] and _CLOSES_RECORD.match(text, end)
             if ends_record and self._is_previous_field(before, cue):
@@ -83,6 +100,45 @@ class LeakSearch:
         line_start = example.rfind("\n", 0, found.start(1)) + 1
         return not self._is_listed(example, *found.span(1), since=line_start)
 
+    def _is_in_sentence(self, line: str, after: str, mentions: Mentions) -> bool:
+        """As in `"question" was routed to answer`, but not `Say if "question" is about answer`."""
+        found = re.match(rf"([^\n?]{{2,{_MAX_GAP}}}?)({self._answer})(?!\?)", after)
+        if not found or line[-1:] + after[0] not in _QUOTES:
+            return False
+        is_whole = not any(map(str.isalpha, line)) and re.match(_CLOSES_VALUE, after[found.end() :])
+        is_statement = bool(is_whole) or _is_in_other_examples(found[1], mentions)
+        return is_statement and not self._is_listed(after, *found.span(2), since=0)
+
+    def _is_later_field(self, before: str, after: str, cue: str, mentions: Mentions) -> bool:
+        """As in a line `Team: answer` under a rationale of any length."""
+        name = _FIELD_NAME.search(before)
+        opening = name[0].lstrip() if name else ""
+        example = after.partition(opening)[0] if opening else after
+        if not (opening and mentions[0].string.count(opening) > len(mentions)):
+            example = example.partition("\n\n")[0]  # No further example shows where this one ends.
+        fields = [f for f in _NAMED_FIELD.finditer(example) if self._names_the_answer(f[1], cue)]
+        if len(fields) != 1 or not _CLOSES_FIELD.match(after):
+            return False
+        found = re.compile(self._answer + _CLOSES_LINE).match(example, fields[0].end())
+        return bool(found and not self._is_listed(example, *found.span(), since=found.start()))
+
+    def _opens_line(self, line: str) -> bool:
+        """As in `[answer] question`."""
+        tag = rf"\W*(?:\d+[.)] \W*)?{self._answer}(?: ?[^\w ]){{1,5}} ?"
+        return bool(re.fullmatch(tag, line)) and not _NUMBERING.fullmatch(line)
+
+    def _is_hint(self, after: str, cue: str, mentions: Mentions) -> bool:
+        """Whether a line such as `Classifier says: answer` is only a note on the question."""
+        found = re.match(rf"(\n+[\w ]{{1,{_MAX_GAP}}}:) ?{self._answer}", after)
+        if not found or _is_in_other_examples(found[1], mentions):
+            return False
+        if re.search(self._answer, after[found.end() :]):
+            return False
+        text, asked = mentions[-1].string, mentions[-1].start()
+        starts_anew = "\n\n" in after or _OPENS_FIELD.search(_line_before(text, asked))
+        is_answer = starts_anew or self._names_the_answer(found[1], cue)
+        return bool(_NAMES_A_GUESS.search(found[1])) or not is_answer
+
     def _is_previous_field(self, before: str, cue: str) -> bool:
         """As in a Document's repr, which puts the metadata first."""
         record = before.rpartition("\n\n")[2]
@@ -111,5 +167,11 @@ def any_word(words: Iterable[str]) -> str:
     return rf"(?<!\w)(?:{'|'.join(map(re.escape, words)) or '(?!)'})(?!\w)"
 
 
+def _is_in_other_examples(words: str, mentions: Mentions) -> bool:
+    """Whether the words that follow this question also follow another."""
+    text = mentions[0].string
+    return text.count(words) > sum(text.startswith(words, one.end()) for one in mentions)
+
+
 def _line_before(text: str, position: int) -> str:
-    return text[max(position - _MAX_REASONING, 0) : position].rpartition("\n")[2]
+    return text[max(position - _MAX_LINE, 0) : position].rpartition("\n")[2]

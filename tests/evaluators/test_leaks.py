@@ -113,6 +113,16 @@ def test_an_item_that_cannot_be_held_out_gets_no_score(app):
         "{text} // {colour}".format_map,
         "`{text}` is {colour}.".format_map,
         "Q: {text}; A: {colour}".format_map,
+        "- {text} ({colour})".format_map,
+        '"{text}" was painted {colour}'.format_map,
+        "The thing “{text}” was painted {colour} by Ann.".format_map,
+        "[{colour}] {text}".format_map,
+        "1. {colour}: {text}".format_map,
+        "{colour}\t{text}".format_map,
+        "Item: {text}\nSuggested: {colour}".format_map,
+        ("Thing: {text}\nWhy: " + "we looked hard. " * 400 + "\nColour: {colour}").format_map,
+        ("Item: {text}\nWhy: " + "we looked.\n\n" * 9 + "Answer: {colour}").format_map,
+        lambda row: json.dumps({"text": row["text"], "why": "we looked. " * 9} | row),
         "问\uff1a{text}\n答\uff1a{colour}。".format_map,
         lambda row: json.dumps(row | {"id": 1}, indent=2),
         json.dumps,
@@ -153,6 +163,11 @@ def test_a_retrievers_examples_are_seen_however_they_are_shown(show):
         "Thing: {text}\nThing: fig\nColour: red\nThing: {text}\nColour:",
         "Thing: fig\nColour: red\nThing: {text}\nAgain: {text}\nColour:",
         "Thing: non-{text}\nColour: red\n\nThing: {text}\nColour:",
+        "Thing: {text}\nA classifier suggests: red\n\nThing: {text}\nColour:",
+        "Thing: {text}\nOur rules say: red\nFinal colour for {text}:",
+        'Say whether "{text}" is best called red.\nThing: {text}\nColour:',
+        '"{text}" is one of red, green, blue.\nThing: {text}\nColour:',
+        "Thing: {text}\n\nHere is one that is much like it.\nA thing: fig\nColour: red\n\n{text}",
         "Say red, green or blue.\nThing: {text}\nColour:\n" * 2,
     ],
 )
@@ -191,6 +206,25 @@ def test_a_model_may_be_shown_its_own_draft(leaks):
 
     with pytest.raises(InputError, match=LEAK) if leaks else nullcontext():
         assert evaluate(refine, ROWS).score == 1 / 3
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        "[{colour}] {text}",
+        '"{text}" was painted {colour}',
+        "Item: {text}\nShade: {colour}",
+        "Thing: {text}\nWhy: " + "we looked hard. " * 9 + "\nColour: {colour}",
+        "Thing: {text}.\nColour: {colour}",
+    ],
+)
+def test_a_lone_example_is_seen(example):
+    template = example + "\n\nThing: {text}" + "." * ("{text}." in example) + "\nColour:"
+    colours = {row["text"]: row["colour"] for row in ROWS}
+    app = chain(lambda row: template.format(text=row["text"], colour=colours[row["text"]]))
+
+    with pytest.raises(InputError, match=LEAK):
+        evaluate(app | COPIER, ROWS)
 
 
 def test_a_draft_from_an_earlier_step_is_no_leak():

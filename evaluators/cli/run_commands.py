@@ -13,7 +13,6 @@ import evaluators
 from ensprompt_chains.errors import InputError
 from evaluators.cli.options import (
     METRICS_HELP,
-    ExampleCount,
     Json,
     MaxCalls,
     ModelArguments,

@@ -41,7 +41,8 @@ class LabelSpelling:
         self._is_bracketed = any(one.startswith("(") for one in self._spelled.values())
         self._is_choice, self._lead = task.kind == "choice", ""
         if isinstance(layout := task.recipe.layout, Layout):
-            after_cue = layout.example[len(commonprefix([layout.example, layout.suffix])) :]
+            shared = commonprefix([layout.example, layout.suffix])  # noqa: RUF071 (not paths)
+            after_cue = layout.example.removeprefix(shared)
             lead, found, _ = after_cue.partition(f"{{{key}}}")
             self._lead = lead.lstrip() if found and "{" not in lead else ""
 

@@ -74,7 +74,7 @@ class Chart:
 
 def charts(group: Overview, means: Sequence[MeanGain]) -> Iterator[Chart]:
     """Each model's gains. Outside translation, as in the paper, its scores come first."""
-    gains = partial(_gains, means=means)
+    gains: Callable[[Sequence[Table]], Iterator[Chart]] = partial(_gains, means=means)
     for kind in [gains] if group.tables[0].is_translation else [_scores, gains]:
         alike = [chart for model in group.by_model.values() for chart in kind(model.tables)]
         bars = [bar for chart in alike for cluster in chart.clusters.values() for bar in cluster]

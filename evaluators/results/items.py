@@ -18,7 +18,7 @@ def item_rows(table: Table) -> Iterator[dict[str, Any]]:
         for cell in table.outcomes.cells[result.name]:
             about = {"task": table.task, "model": result.model, "variant": result.variant}
             scored = sorted(cell.answers)
-            values = table.outcomes.aggregate(cell.statistics[scored], 1) if scored else []
+            values: Any = table.outcomes.aggregate(cell.statistics[scored], 1) if scored else []
             scores = dict(zip(scored, np.ravel(values).tolist(), strict=True))
             for i in sorted(cell.answers.keys() | cell.errors.keys()):
                 yield {

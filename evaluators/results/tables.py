@@ -82,7 +82,7 @@ class Result(Subject, Summary):
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(FamilyComparison, Subject):
-    """A variant against its baseline. Its p-value and interval allow for the table's other tests."""
+    """A variant against its baseline. The p-value and interval allow for the other tests."""
 
     baseline: str
     #: The baseline's `name`.

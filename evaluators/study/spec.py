@@ -27,8 +27,8 @@ from ensprompt_chains.models.registry import (
     create_model,
     split_at_model,
 )
-from evaluators.store.rows import Reporting
 from evaluators.metrics.named import import_metrics, names_code
+from evaluators.store.rows import Reporting
 from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX

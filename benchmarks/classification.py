@@ -20,7 +20,7 @@ from classification_tables import print_tables
 
 from ensprompt_chains import audit_examples, classification_chain, read_examples
 
-PEERS = ("regression", "setfit", "dspy")
+PEERS = ("regression", "setfit", "setfit-faster", "dspy")
 AS_HOSTED = "135M-as-hosted"
 TARGET_ACCURACY = 0.95
 SWAPPED_SHARE = 0.05

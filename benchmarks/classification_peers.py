@@ -1,6 +1,7 @@
 """The peers of `classification_chain`. Each returns a function from test rows to labels."""
 
 import tempfile
+from functools import partial
 
 from classification_data import EMBEDDINGS, MODELS
 from sentence_transformers import SentenceTransformer
@@ -22,8 +23,8 @@ def regression(task, options):
     return lambda rows: head.predict(encode(rows)).tolist()
 
 
-def setfit(task, options):
-    """SetFit for a limited number of steps, at five times its learning rate to make up for it."""
+def setfit(task, options, learning_rate=2e-5):
+    """SetFit with its defaults, but for a limit on the steps of fine-tuning."""
     import torch
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
@@ -35,7 +36,7 @@ def setfit(task, options):
         arguments = TrainingArguments(
             out,
             max_steps=options.setfit_steps,
-            body_learning_rate=1e-4,
+            body_learning_rate=learning_rate,
             save_strategy="no",
             report_to="none",
         )
@@ -63,4 +64,9 @@ def dspy_knn(task, options):
     return lambda rows: [program(text=task.text(row)).label for row in rows]
 
 
-PEERS = {"regression": regression, "setfit": setfit, "dspy": dspy_knn}
+PEERS = {
+    "regression": regression,
+    "setfit": setfit,
+    "setfit-faster": partial(setfit, learning_rate=1e-4),  # To make up for the few steps.
+    "dspy": dspy_knn,
+}

@@ -26,9 +26,11 @@ def print_tables(data, out):
         row = {"items": len(ours), "ours": percent(ours)}
         row["model alone"] = percent(marks(task, "135M", "model"))
         row["examples alone"] = percent(marks(task, "135M", "examples"))
-        return row | {
-            peer: percent(marks(task, peer)[: len(ours)]) for peer in ("regression", "setfit")
-        }
+        regression, *setfit = (
+            percent(marks(task, peer)[: len(ours)])
+            for peer in ("regression", "setfit", "setfit-faster")
+        )
+        return row | {"regression": regression, "SetFit, the better of two": np.fmax(*setfit)}
 
     def beside_dspy(task):
         ours, theirs = marks(task, "135M"), marks(task, "dspy")
@@ -93,7 +95,7 @@ def table(title, rows):
         return
     columns = list(next(iter(rows.values())))
     main = {name: row for name, row in rows.items() if name not in HARD}
-    means = {key: np.nanmean([row[key] for row in main.values()]) for key in columns[1:]}
+    means = {key: np.mean([row[key] for row in main.values()]) for key in columns[1:]}
     print(f"\n{title}\n\n| | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
     for name, row in (main | {"mean": means} | rows).items():
         cells = ["" if np.isnan(row[key]) else f"{row[key]:.1f}" for key in columns[1:]]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
-from ensprompt_chains.answers.cleaning import answer_start
+from ensprompt_chains.answers.cleaning import is_all_thinking
 from ensprompt_chains.errors import CutOffError, RefusalError, ServiceError
 
 FinishReason = Literal["stop", "length", "refusal", "error"]
@@ -52,7 +52,7 @@ def reply_text(reply: str | BaseMessage) -> str:
     if not isinstance(reply, str):
         _raise_if_withheld(reply)
     text = reply if isinstance(reply, str) else str(reply.text)
-    if answer_start(text) is None:
+    if is_all_thinking(text, cut_off=is_cut_off(reply)):
         raise CutOffError("The model used all its tokens on thinking. Raise max_tokens.")
     if is_cut_off(reply) and not text.strip() and not getattr(reply, "tool_calls", None):
         raise CutOffError("The model used all its tokens before it replied. Raise max_tokens.")

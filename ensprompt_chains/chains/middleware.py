@@ -6,19 +6,16 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.messages import HumanMessage
-from langchain_core.prompts import (
-    ChatPromptTemplate,
-    FewShotChatMessagePromptTemplate,
-    FewShotPromptTemplate,
-)
+from langchain_core.prompts import ChatPromptTemplate
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.stock import FewShot
 from ensprompt_chains.selectors.adapters import ListedExamples, adapt
 from ensprompt_chains.selectors.base import Example
-from ensprompt_chains.selectors.fields import QueryFields
+from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 
 
 class FewShotMiddleware(AgentMiddleware):
@@ -30,11 +27,7 @@ class FewShotMiddleware(AgentMiddleware):
 
     def __init__(
         self,
-        source: FewShotPromptTemplate
-        | FewShotChatMessagePromptTemplate
-        | BaseExampleSelector
-        | list[Example]
-        | None = None,
+        source: FewShot | BaseExampleSelector | list[Example] | None = None,
         **options: Any,
     ) -> None:
         if isinstance(source, EnsembleTemplate) and "format" not in options:
@@ -44,7 +37,7 @@ class FewShotMiddleware(AgentMiddleware):
                 "qualifier": source.qualifier,
             }
             options = own | options
-        if isinstance(source, FewShotPromptTemplate | FewShotChatMessagePromptTemplate):
+        if isinstance(source, FewShot):
             prompt = EnsembleChatPromptTemplate.from_prompt(source, **options)
         else:
             if source is not None:
@@ -96,7 +89,7 @@ def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
     source = ListedExamples(options.get("examples") or []) if selector is None else adapt(selector)
     for example in source.sample(1):
         fields = {key: value for key, value in example.items() if key != "heading"}
-        asked = QueryFields.of(fields, source.input_keys).keys
+        asked = QueryFields.of(fields, source.input_keys, source.sample(SAMPLE_SIZE)).keys
         answered = [key for key in fields if key not in asked]
         if len(asked) == len(answered) == 1:
             return ChatPromptTemplate([("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")])

@@ -1,64 +1,40 @@
-"""What the string and the chat template share: options, selection, batches, the token budget."""
+"""What the string and the chat template share: their options, and how those are rendered."""
 
 from abc import abstractmethod
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from langchain_core.example_selectors import BaseExampleSelector
-from langchain_core.prompt_values import PromptValue
-from langchain_core.prompts import BasePromptTemplate, FewShotPromptTemplate
-from langchain_core.prompts.string import get_template_variables
-from langchain_core.runnables import RunnableConfig, RunnablePassthrough, ensure_config
-from langchain_core.runnables.config import get_config_list, merge_configs
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnablePassthrough, ensure_config
 from pydantic import ConfigDict, Field
 
-from ensprompt_chains.concurrency import call_sync_or_async, run_in_thread
+from ensprompt_chains.concurrency import call_sync_or_async
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.prompts.formats import Grouping, strongest
-from ensprompt_chains.prompts.renderer import Rendering, Separators, format_example, render
+from ensprompt_chains.prompts.budget import within_budget
+from ensprompt_chains.prompts.formats import Grouping
+from ensprompt_chains.prompts.nouns import label_fields
+from ensprompt_chains.prompts.renderer import Rendering, Separators, render
+from ensprompt_chains.prompts.second_pass import SecondPass, first_pass
+from ensprompt_chains.prompts.selecting import Call, SelectingTemplate
 from ensprompt_chains.prompts.stock import (
     FewShot,
     fields_of,
+    format_part,
     format_template,
     has_own_formatting,
     source_of,
+    variables_of,
 )
-from ensprompt_chains.selectors.adapters import ForeignSelector
 from ensprompt_chains.selectors.base import Example
-from ensprompt_chains.selectors.fields import input_text, names_an_answer
-
-Configs = RunnableConfig | list[RunnableConfig] | None
-Selected = tuple[dict[str, Any], list[Example]]
+from ensprompt_chains.selectors.fields import field_of, input_text
 
 
-class _SelectorInputs(dict[str, Any]):
-    """Holds partials for a selector that asks by name, not for one that joins all values."""
-
-    def __init__(self, inputs: Mapping[str, Any], partials: Mapping[str, Any]) -> None:
-        super().__init__(inputs)
-        self._partials = partials
-
-    def __missing__(self, key: str) -> Any:
-        return self._partials[key]
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return super().get(key, self._partials.get(key, default))
-
-
-class EnsembleTemplate(BasePromptTemplate[Any]):
+class EnsembleTemplate(SelectingTemplate):
     """A few-shot template in one of the formats. Not used directly."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid", populate_by_name=True)
 
-    examples: list[Example] | None = None
-    example_selector: BaseExampleSelector | None = None
-    example_prompt: Any
-    prefix: str = ""
-    suffix: str
     example_separator: str = "\n\n"
-    template_format: Literal["f-string", "jinja2"] = "f-string"
 
     format_name: str = Field("word-syntax", alias="format")
     """One of the names in `FORMATS`. Pass it as `format`."""
@@ -72,14 +48,14 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
     """The line before the input, in the formats that have one."""
     seed: int = 0
     """With the input, decides the random nouns."""
+    labels: tuple[str, ...] = ()
+    """Labels that no random noun may equal, besides the answers of the examples."""
     best_last: bool = False
     """Reverse each group, so that its best example is the nearest to the input."""
     prefix_separator: str | None = None
     """What follows the prefix. By default, the example separator."""
     reply_end: str | None = None
     """Text at which `few_shot_chain` ends a reply, besides the start of another example."""
-    doubled_braces: bool = False
-    """Show an example's `{{"k": 1}}` as `{"k": 1}`. `from_prompt` sets it for a stock template."""
     max_prompt_tokens: int | None = Field(None, gt=0)
     """Drop the weakest examples until the prompt has at most this many tokens."""
     count_tokens: Callable[[Any], int] | None = Field(None, exclude=True)
@@ -97,10 +73,17 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
         _ = self.grouping  # A wrong format fails now.
         self.input_variables = self._needed_variables(declared)
         for position, example in enumerate(self.examples or []):
-            format_example(self.example_prompt, example, position)  # A faulty example fails now.
+            self._format_example(example, position)  # A faulty example fails now.
+
+    def _shown_variables(self) -> set[str]:
+        parts = [self.prefix, self.suffix]
+        if isinstance(self.prefix, str) and isinstance(self.suffix, str):
+            # A Jinja block may open in one and close in the other.
+            parts = [self.prefix + self.suffix]
+        return {name for part in parts for name in variables_of(part, self.template_format)}
 
     def _needed_variables(self, declared: Sequence[str]) -> list[str]:
-        needed = set(get_template_variables(self.prefix + self.suffix, self.template_format))
+        needed = self._shown_variables()
         if self.example_selector is not None:
             needed.update(source_of(self).input_keys or ())
             # With a suffix, an example's field that it does not show is the answer.
@@ -117,7 +100,8 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
                 "Give it an ERRExampleSelector instead, or subclass our template."
             )
         fields = {name: one for name, one in fields_of(prompt).items() if name in cls.model_fields}
-        fields.setdefault("doubled_braces", isinstance(prompt, FewShotPromptTemplate))
+        fields.setdefault("stock_rules", True)
+        fields["prefix"] = fields.get("prefix") or ""
         for name in ("format_name", "nouns", "qualifier"):
             fields.pop(name, None)
         if "examples" in options or "example_selector" in options:
@@ -134,30 +118,6 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             partial_variables={**self.partial_variables, **kwargs},
         )
 
-    def render(self, inputs: Mapping[str, Any]) -> Rendering:
-        """The prompt for one input as labelled segments, with its examples and nouns."""
-        return self._render(inputs, source_of(self).select_examples(self._for_selector(inputs)))
-
-    def render_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[Rendering]:
-        """`render` for many inputs, with one call to the selector."""
-        return list(map(self._render, inputs, self._select_batch(inputs)))
-
-    def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[PromptValue]:
-        if selected := self._select_together(inputs):
-            return self._format_batch(selected, config, **kwargs)
-        return super().batch(inputs, config, **kwargs)
-
-    async def abatch(
-        self, inputs: list[Any], config: Configs = None, **kwargs: Any
-    ) -> list[PromptValue]:
-        if selected := await run_in_thread(self._select_together, inputs):
-            return await run_in_thread(lambda: self._format_batch(selected, config, **kwargs))
-        return await super().abatch(inputs, config, **kwargs)
-
-    @abstractmethod
-    def to_prompt_value(self, rendering: Rendering) -> PromptValue:
-        """A rendering as `invoke` would return it."""
-
     @abstractmethod
     def _output(self, rendering: Rendering) -> Any:
         """A rendering as a string or as messages."""
@@ -171,67 +131,54 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
             groups=self.groups,
             seed=self.seed,
             best_last=self.best_last,
+            labels=self.labels,
         )
 
     def _shows_lead_in(self) -> bool:
         return True
 
-    def _select_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[list[Example]]:
-        return source_of(self).select_batch(list(map(self._for_selector, inputs)))
+    def _format_example(self, example: Example, position: int) -> str | Sequence[BaseMessage]:
+        prompt = self.example_prompt
+        format = prompt.format if self.has_text_examples else prompt.format_messages
+        # `FewShotPromptWithTemplates` passes every field, and lets Jinja skip a missing one.
+        is_whole = self.stock_rules and not isinstance(self.suffix, str)
+        may_lack = is_whole and getattr(prompt, "template_format", "f-string") != "f-string"
+        values = dict(example) if is_whole else {}
+        for key in () if may_lack else prompt.input_variables:
+            is_given = self.stock_rules and key in example
+            values[key] = example[key] if is_given else field_of(example, key, position)
+        formatted: str | Sequence[BaseMessage] = format(**values)
+        return formatted
 
-    def _select_together(self, inputs: list[Any]) -> list[Selected]:
-        """Each input with its examples, or nothing if each must succeed or fail on its own."""
-        names = self.input_variables
-        rows = [one if isinstance(one, dict) else dict.fromkeys(names[:1], one) for one in inputs]
-        is_complete = all(name in row for row in rows for name in names)
-        if not is_complete or isinstance(source_of(self), ForeignSelector):
-            return []
-        try:
-            return list(zip(rows, self._select_batch(rows), strict=True))
-        except Exception:
-            return []
+    def _text_for_nouns(self, instruction: str, query: str, inputs: Mapping[str, Any]) -> str:
+        if not query:
+            return input_text(inputs) or ""
+        if self.lead_in or self.asks_question():
+            return instruction + query
+        # The lead-in has moved to a later message, which holds the question.
+        return instruction + query + (input_text(inputs, self._shown_variables()) or "")
 
-    def _format_batch(
-        self, selected: list[Selected], config: Configs, return_exceptions: bool = False, **_: Any
-    ) -> list[Any]:
-        def format_one(examples: list[Example], inputs: dict[str, Any]) -> PromptValue:
-            return self.to_prompt_value(self._render(inputs, examples))
-
-        own = RunnableConfig(tags=self.tags or [], metadata=self.metadata or {})
-        configs = [merge_configs(one, own) for one in get_config_list(config, len(selected))]
-        outputs: list[Any] = []
-        for (inputs, examples), one in zip(selected, configs, strict=True):
-            try:
-                step = partial(format_one, examples)
-                outputs.append(self._call_with_config(step, inputs, one, "prompt"))
-            except Exception as error:
-                if not return_exceptions:
-                    raise
-                outputs.append(error)
-        return outputs
-
-    def _partials(self) -> dict[str, Any]:
-        return {key: one() if callable(one) else one for key, one in self.partial_variables.items()}
-
-    def _for_selector(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The inputs without a stray answer."""
-        stray: set[str] = set()
-        if self.input_variables:  # Else an outer template knows which ones are inputs.
-            shown = self.example_prompt.input_variables
-            undeclared = inputs.keys() - self.input_variables
-            stray = {key for key in undeclared if key in shown or names_an_answer(key)}
-        partials = self._partials()
-        named = {key: partials[key] for key in source_of(self).input_keys or () if key in partials}
-        given = {key: value for key, value in inputs.items() if key not in stray}
-        return _SelectorInputs(named | given, partials)
-
-    def _render(self, inputs: Mapping[str, Any], examples: list[Example]) -> Rendering:
-        values = {**self._partials(), **inputs}
-        # The space keeps a prefix's final newline from Jinja, as a stock template does.
-        instruction = format_template(self.prefix + " ", self.template_format, values)[:-1]
-        query = format_template(self.suffix, self.template_format, values)
-        text = instruction + query if query else input_text(inputs) or ""
+    def _render(self, call: Call, examples: list[Example]) -> Rendering:
+        values, language = {**call.partials, **call.inputs}, self.template_format
+        second_pass = None
+        if self.stock_rules and self.has_text_examples:
+            prefix, suffix = first_pass(self.prefix, values), first_pass(self.suffix, values)
+            parts = {"instruction": self.prefix, "input": self.suffix}
+            templates = [kind for kind, part in parts.items() if isinstance(part, str)]
+            second_pass = SecondPass(language, values, call.inputs.keys(), templates)
+            instruction = second_pass.unescape(prefix)
+            query = second_pass.unescape(suffix, is_last=True)
+            has_prefix, has_suffix = bool(prefix), bool(suffix)
+        else:
+            instruction = prefix = format_part(self.prefix, language, values)
+            query = suffix = format_template(self.suffix, language, values)
+            has_prefix, has_suffix = bool(self.prefix), bool(self.suffix)
+        text = self._text_for_nouns(instruction, query, call.inputs)
         grouping, between = self.grouping, self.example_separator
+        fields = label_fields(
+            self.example_prompt.input_variables, self.input_variables, examples, call.inputs
+        )
+        taken = grouping.taken_nouns(source_of(self), examples, fields)
         separators = Separators(
             instruction=between if self.prefix_separator is None else self.prefix_separator,
             heading=between if between.strip() else "\n",
@@ -239,36 +186,24 @@ class EnsembleTemplate(BasePromptTemplate[Any]):
         )
 
         def lay_out(kept: list[Example]) -> Rendering:
-            return render(
-                grouping.arrange(kept, text),
-                partial(format_example, self.example_prompt, doubled_braces=self.doubled_braces),
-                instruction=instruction if self.prefix else None,
+            draft = render(
+                grouping.arrange(kept, text, taken),
+                self._format_example,
+                instruction=prefix if has_prefix else None,
                 lead_in=self.lead_in if grouping.format.lead_in and self._shows_lead_in() else "",
-                query=query if self.suffix else None,
+                query=suffix if has_suffix else None,
                 separators=separators,
             )
+            return second_pass.apply(draft) if second_pass else draft
 
-        rendering = self._within_budget(lay_out, examples)
+        if (budget := self.max_prompt_tokens) and (count := self.count_tokens):
+            rendering = within_budget(
+                lay_out, examples, budget, lambda draft: count(self._output(draft))
+            )
+        else:
+            rendering = lay_out(examples)
         _trace(rendering)
         return rendering
-
-    def _within_budget(
-        self, lay_out: Callable[[list[Example]], Rendering], examples: list[Example]
-    ) -> Rendering:
-        whole, budget, count = lay_out(examples), self.max_prompt_tokens, self.count_tokens
-        if not budget or not count or count(self._output(whole)) <= budget:
-            return whole
-
-        def tokens_with(kept: int) -> int:
-            return count(self._output(lay_out(strongest(examples, kept))))
-
-        kept = bisect_right(range(len(examples)), budget, key=tokens_with) - 1
-        if kept < 0:
-            raise InputError(
-                f"Without any example the prompt has {tokens_with(0)} tokens, and {budget} fit. "
-                "Shorten the input, or use a model with a longer context."
-            )
-        return lay_out(strongest(examples, kept))._replace(dropped=len(examples) - kept)
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         # Callbacks receive the repr on every call, so it never holds the examples.

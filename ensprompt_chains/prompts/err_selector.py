@@ -7,9 +7,11 @@ from typing import Any, Self
 from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.prompts.formats import Grouping
+from ensprompt_chains.prompts.nouns import label_fields
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.random import RandomExampleSelector
+from ensprompt_chains.selectors.validation import read_pool
 
 
 class ERRExampleSelector(ExampleSelector):
@@ -26,9 +28,10 @@ class ERRExampleSelector(ExampleSelector):
         seed: int = 0,
         groups: int | None = None,
         format: str = "err",
+        labels: Sequence[str] = (),
     ) -> None:
         self.selector = adapt(selector)
-        self.grouping = Grouping.of(format, groups=groups, seed=seed)
+        self.grouping = Grouping.of(format, groups=groups, seed=seed, labels=labels)
 
     @classmethod
     def from_examples(
@@ -48,10 +51,7 @@ class ERRExampleSelector(ExampleSelector):
     @classmethod
     def from_file(cls, path: str | PathLike[str], k: int = 4, **options: Any) -> Self:
         """`from_examples` on the rows of a file."""
-        from ensprompt_chains.files import read_examples
-
-        rows = read_examples(path, columns=options.get("input_keys") or ())
-        return cls.from_examples(rows, k, **options)
+        return cls.from_examples(read_pool(path, options.get("input_keys")), k, **options)
 
     @property
     def input_keys(self) -> list[str] | None:
@@ -66,14 +66,20 @@ class ERRExampleSelector(ExampleSelector):
     def _headed(self, examples: list[Example], inputs: Mapping[str, Any]) -> list[Example]:
         # One fixed set of examples has no query, but its nouns still change with the input.
         text = self.selector.query_text(inputs) or self.query_text(inputs)
+        keys = {key for example in examples for key in example}
+        fields = label_fields(keys, self.input_keys or (), examples, inputs)
+        taken = self.grouping.taken_nouns(self.selector, examples, fields)
         return [
             {**example, "heading": f"{group.heading}\n" if group.heading and not i else ""}
-            for group in self.grouping.arrange(examples, text)
+            for group in self.grouping.arrange(examples, text, taken)
             for i, example in enumerate(group.examples)
         ]
 
     def sample(self, limit: int) -> list[Example]:
         return [{**example, "heading": ""} for example in self.selector.sample(limit)]
+
+    def check_example(self, example: Example) -> None:
+        self.selector.check_example(example)
 
     def add_example(self, example: Example) -> Any:
         return self.selector.add_example(example)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,12 +16,16 @@ from langchain_core.runnables import RunnableBinding, RunnableSequence
 from ensprompt_chains import hold_out
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.concurrency import map_concurrently
-from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, split_at_model
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome, replay
-from evaluators.store.keys import call_key, to_json
+from evaluators.execution.leaks import check_prompt, checking_prompts
+from evaluators.store.keys import ModelKey, ModelKeys, call_key, to_json
+from evaluators.store.recipes import RecipeFiles
+from evaluators.metrics.named import load_metric
+from evaluators.execution.label_scores import LabelScorer, LabelSpelling
 from evaluators.store.rows import Reply
 from evaluators.tasks.task import Task, Variant
 
@@ -56,6 +61,8 @@ class Cell:
     variant: Variant | None = None
     #: Where in `recipes/` the variant is saved, if it is.
     recipe_name: str | None = None
+    #: Whether it is no variant, but shows what the task scores without a model.
+    is_reference: bool = False
     #: The store's ids, once a runner has added the cell.
     id: int = field(default=0, init=False)
     model_id: bytes = field(default=b"", init=False)
@@ -68,6 +75,28 @@ class Cell:
         self.before = Caller(_joined(before)) if before else None
         self.after = Caller(_joined(after)) if after else None
         self.model_name = self.model_name or self.backend.name
+        self.batch_size = self.backend.batch_size
+        if self.backend.is_local:
+            self.concurrency = 1
+        self._spelling = None
+        if self.before and not self.after and load_metric(self.task.metric).needs_probabilities:
+            self._spelling = LabelSpelling(self.task)
+            self.model = Caller(LabelScorer(self.backend))
+
+    def key(self, keys: ModelKeys) -> ModelKey:
+        return keys.of(self.backend.runnable, self.parser.stop)
+
+    def save_recipe(self, files: RecipeFiles) -> str | None:
+        """The recipe's path within the run folder."""
+        return files.save(self.variant, self.recipe_name) if self.variant and self.recipe_name else None
+
+    @property
+    def calls_to_prepare(self) -> int:
+        """The calls that `prepare` still has to make."""
+        return 0
+
+    def prepare(self) -> None:
+        """Do what must come before the first item is asked."""
 
     @property
     def has_own_steps(self) -> bool:
@@ -93,27 +122,41 @@ class Cell:
         ]
 
     def ask(self, requests: Sequence[Request]) -> list[Outcome]:
-        # A chain that could not be split may select examples anywhere.
-        items = [self.task.items[one.position].inputs for one in requests]
-        with hold_out(self.task.input_keys, items):
-            return self.model.ask([one.value for one in requests])
+        values = [one.value for one in requests]
+        if type(self.backend) is not Backend:
+            return self.model.ask(values)
+        with self._guarded(requests[0].position):  # Arbitrary code, which takes one at a time.
+            return self.model.ask(values)
 
     def run_steps_after(self, position: int, reply: Reply) -> Outcome:
         assert self.after is not None
         output = replay(reply, as_message=isinstance(self.backend.model, BaseChatModel))
-        with hold_out(self.task.input_keys, [self.task.items[position].inputs]):
+        with self._guarded(position):
             return self.after.ask([output])[0]
 
     def _run_steps_before(self, position: int) -> Request | Reply:
         assert self.before is not None
         inputs, trace = dict(self.task.items[position].inputs), _ExampleTrace()
-        with hold_out(self.task.input_keys, [inputs]):
+        with self._guarded(
+            position, sees_prompts=not isinstance(self.before.runnable, BasePromptTemplate)
+        ):
             (value,) = self.before.batch([inputs], [trace])
-        if isinstance(value, Exception):
-            return self.before.failure(value)
-        return self._request(position, value, *trace.seen)
+            if isinstance(value, Exception):
+                return self.before.failure(value)
+            return self._request(position, value, *trace.seen)
+
+    @contextmanager
+    def _guarded(self, position: int, *, sees_prompts: bool = True) -> Iterator[None]:
+        """A user's code may select examples, and call models, anywhere."""
+        item = self.task.items[position]
+        with (
+            hold_out(self.task.input_keys, [item.inputs]),
+            checking_prompts(self.task, item) if sees_prompts else nullcontext(),
+        ):
+            yield
 
     def _request(self, position: int, value: Any, *parts: Any) -> Request:
+        check_prompt(self.task, self.task.items[position], value, *parts[:1])
         if isinstance(value, str | StringPromptValue):
             kind, text = "text", value if isinstance(value, str) else value.text
         elif isinstance(value, PromptValue | list):
@@ -125,6 +168,9 @@ class Cell:
             kind, text = "chat", json.dumps(fields, ensure_ascii=False, default=str)
         else:  # Text may not tell two such inputs apart, so each item has a call of its own.
             kind, text = f"item {self.id} {position}", to_json(value)
+        if self._spelling:
+            spelled = self._spelling.of(self.task.items[position], value)
+            kind, value = f"scores of {to_json(spelled)} after {kind}", (value, spelled)
         return Request(position, call_key(self.model_id, kind, text), value, text, *parts)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import file_digest
-from logging import ERROR
+from logging import CRITICAL
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +72,8 @@ class Checkpoint:
                 self._options = self._options | {"add_bos_token": True}  # It changes replies.
         self._dtype = dtype
         self._loading = {
-            "trust_remote_code": False,
             **options,
+            "trust_remote_code": False,  # Nor can a study file turn it on.
             "device_map": device_map or self._device,
         }
         self._digest: str | None = None
@@ -216,7 +216,7 @@ def _reading(name: str) -> Iterator[None]:
     """Silence transformers, and explain its failures. Download bars are the hub's, and stay."""
     logging = transformers.logging
     verbosity = logging.get_verbosity()
-    logging.set_verbosity(ERROR)
+    logging.set_verbosity(CRITICAL)
     hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         yield

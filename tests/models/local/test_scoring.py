@@ -118,6 +118,7 @@ def test_each_prompt_has_its_own_labels_over_many_tries(llama):
         ("Label:\n", ["\nyes", "猫🐈"]),
     ],
 )
+@pytest.mark.download
 def test_real_tokenizers_at_the_boundary(request, name, end, labels):
     model = request.getfixturevalue(name)
     if model.pipeline.model.dtype != torch.float32:
@@ -135,6 +136,7 @@ def test_tokens_are_those_of_the_joined_text(smollm, gpt2, piece, repeats, label
         assert ids[:shared] + ending == model.get_token_ids(text + label)
 
 
+@pytest.mark.download
 def test_a_label_that_would_swallow_the_whole_prompt_still_has_a_probability(gpt2):
     (found,) = score(gpt2, ["re"], ["fund", "d"])
     assert (found.log_probabilities < 0).all()
@@ -213,6 +215,13 @@ def test_half_precision_is_close_and_takes_the_tree_mask(warm, llama, passes):
     (half,), (full,) = (score(one, PROMPTS[:1], LABELS) for one in (model, llama))
     np.testing.assert_allclose(half.log_probabilities, full.log_probabilities, rtol=0.05)
     assert (half.hidden_states.dtype, len(fed)) == (np.float32, 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_gpu_in_float32_matches_a_plain_pass(tiny, architecture):
+    model = tiny(architecture, device="cuda", dtype="float32")
+    assert_plain(model, [f"{number}{EXAMPLES}" for number in range(30)], LABELS)
 
 
 def test_nothing_asked_gives_nothing(llama):

@@ -46,6 +46,13 @@ def pytest_terminal_summary(terminalreporter):
         )
 
 
+@pytest.fixture(autouse=True)
+def _no_default_embeddings(request, monkeypatch):
+    """A comparison of labels would download a model for its reference row."""
+    if not request.node.get_closest_marker("download"):
+        monkeypatch.setattr("evaluators.tasks.embeddings.has_embeddings", lambda: False)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The authors' files and outputs, which the repository does not hold."""

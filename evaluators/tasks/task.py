@@ -205,7 +205,7 @@ class Task:
 
     @property
     def has_built_in_metrics(self) -> bool:
-        return isinstance(self.metric, str)
+        return all(isinstance(one, str) for one in (self.metric, *self.other_metrics))
 
     @property
     def labelled_examples(self) -> Examples:

@@ -18,6 +18,7 @@ from xxhash import xxh3_128_digest
 
 from ensprompt_chains.errors import MAX_EXAMPLES, InputError
 from ensprompt_chains.retrieval.arrays import Arrays
+from ensprompt_chains.retrieval.order import Order
 
 T = TypeVar("T")
 
@@ -45,34 +46,45 @@ _NO_CONVERSIONS = (
 
 
 class Pool:
-    """Examples by id, in the order they were added.
+    """Examples in order. Each has an id too, which no edit changes or uses again.
 
     The examples that a pool starts with are packed and never change, so pools with equal ones
-    share them and all that is derived from them. Later examples are the pool's own.
+    share them and all that is derived from them. Edits are the pool's own. One thread at a time
+    may make them, while any others read.
     """
 
     def __init__(self, examples: Iterable[Mapping[str, Any]] = ()) -> None:
         self._base: _Rows
         self._added: list[bytes | dict[str, Any]]
+        self.order: Order
         if isinstance(examples, Pool):
-            self._base, self._added = examples._base, examples._added.copy()
+            self._base, self.order = examples._base, examples.order
+            self._added = examples._added[: self.order.stored - self._base.size]
         else:
             self._base, self._added = _pack_all(examples), []
+            self.order = Order.of(self._base.size)
 
     def __len__(self) -> int:
-        return self._base.size + len(self._added)
+        return len(self.order)
 
     def __getitem__(self, position: int) -> dict[str, Any]:
-        return self.take([range(len(self))[position]])[0]
+        order = self.order
+        return self.by_id(order.ids_at([range(len(order))[position]]))[0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return chain.from_iterable(map(self.take, batches(range(len(self)))))
+        order = self.order
+        ids = map(order.ids_at, batches(range(len(order))))
+        return chain.from_iterable(map(self.by_id, ids))
 
     def __repr__(self) -> str:
         return f"Pool(examples={len(self)})"
 
-    def take(self, ids: Sequence[int]) -> list[dict[str, Any]]:
-        """Fresh copies of these examples."""
+    def take(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        """Fresh copies of the examples at these positions."""
+        return self.by_id(self.order.ids_at(positions))
+
+    def by_id(self, ids: Sequence[int]) -> list[dict[str, Any]]:
+        """Fresh copies of these examples, even if they have since been removed."""
         size = self._base.size
         if max(ids, default=0) < size:
             return self._base.take(ids)
@@ -80,7 +92,18 @@ class Pool:
         return [next(packed) if i < size else _fresh_copy(self._added[i - size]) for i in ids]
 
     def append(self, example: Mapping[str, Any]) -> None:
-        self._added.append(_stored_form(example, len(self)))
+        self.replace([], example)
+
+    def replace(self, ids: Sequence[int], example: Mapping[str, Any]) -> None:
+        """Put an example in place of the first of these, or else last, and remove the others."""
+        order = self.order
+        # A slice, since an interrupted edit may have left a row behind.
+        self._added[order.stored - self._base.size :] = [_stored_form(example, len(order))]
+        self.order = order.replacing(ids)
+
+    def remove(self, ids: Sequence[int]) -> None:
+        if ids:
+            self.order = self.order.without(ids)
 
     def shared(self, key: Hashable, build: Callable[[int], T]) -> T:
         """`build(n)`, called once for all the pools that start with the same `n` examples."""
@@ -96,7 +119,8 @@ class Pool:
 
     def packed(self) -> "Pool":
         """An equal pool that starts with all of these examples."""
-        return Pool(iter(self) if self._added else self)
+        copy = Pool(self)
+        return Pool(iter(copy)) if copy._added or len(copy.order.retired) else copy
 
     def to_arrays(self) -> Arrays:
         base = self.packed()._base
@@ -112,11 +136,12 @@ class Pool:
     def from_arrays(cls, arrays: Arrays) -> Self:
         pool = cls()
         pool._base = _interned(arrays["data"], arrays["starts"], {})
+        pool.order = Order.of(pool._base.size)
         return pool
 
 
 def batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
-    """Slices that are quick to _unpack together."""
+    """Slices that are quick to unpack together."""
     return (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
 
 

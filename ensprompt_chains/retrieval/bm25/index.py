@@ -1,8 +1,10 @@
-"""Exact BM25 search over an append-only list of texts."""
+"""Exact BM25 search over the texts of a pool."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,10 +14,17 @@ from ensprompt_chains.retrieval.bm25.accelerated import should_accelerate
 from ensprompt_chains.retrieval.bm25.postings import Postings
 from ensprompt_chains.retrieval.bm25.scoring import idf, round_to_grid, saturation
 from ensprompt_chains.retrieval.bm25.tokenizer import Tokenizer, hash_text
+from ensprompt_chains.retrieval.order import Order
+
+Segments = tuple[Postings, ...]
+Texts = Callable[[Sequence[int]], Iterable[Sequence[str]]]
+"""Gives the texts of some ids, in batches."""
 
 # Merging tokenizes again, so this bounds the time that a query can lose to it.
 _MERGE_LIMIT = 2048
 _MERGE_RATIO = 8
+# Pruning pays only if it leaves out most rows.
+_PRUNING_RATIO = 4
 
 
 @dataclass(frozen=True)
@@ -23,38 +32,96 @@ class BM25Index:
     """Segments of postings, scored as if they were one. Immutable, so any thread can search it."""
 
     tokenize: Tokenizer
-    segments: tuple[Postings, ...]
+    order: Order
+    segments: Segments
+    """Every row that was ever stored, by id."""
+    retired: Segments = ()
+    """The retired rows once more, so that their counts can be taken off."""
 
-    def __len__(self) -> int:
-        return sum(map(len, self.segments))
+    @classmethod
+    def of(cls, postings: Postings, tokenize: Tokenizer) -> Self:
+        return cls(tokenize, Order.of(len(postings)), (postings,))
 
-    def grown_to(self, size: int, texts: Callable[[range], Iterable[Sequence[str]]]) -> Self:
-        """The index of the first `size` texts. Small segments at the end merge with new rows."""
-        segments, start = list(self.segments), len(self)
+    @cached_property
+    def mean_length(self) -> float:
+        """In tokens; zero if there are none."""
+        added, gone = (sum(s.total_length for s in part) for part in (self.segments, self.retired))
+        return (added - gone) / len(self.order)
+
+    def updated(self, order: Order, texts: Texts) -> Self:
+        """The index of a later state of the pool."""
+        segments = self._grown(self.segments, order.stored, texts)
+        retired = self._grown(
+            self.retired, len(order.retired), lambda at: texts(order.retired[at].tolist())
+        )
+        return replace(self, order=order, segments=segments, retired=retired)
+
+    def scores(self, query: str) -> Floats:
+        """Every row's score, in the pool's order."""
+        scores = np.concatenate([match.scores() for match in self._matches(query)])
+        return scores[self.order.ids] if self.retired else scores
+
+    def search(self, queries: Sequence[str], k: int) -> list[list[int]]:
+        """The ids of each query's best `k` rows, best first. Ties go to the earlier row."""
+        # Matched first, as the search of a large segment evicts the interpreter from the CPU cache.
+        matched = list(map(self._matches, queries))
+        return [self._best(matches, k) for matches in matched]
+
+    def ids_like(self, text: str) -> list[int]:
+        """The ids, retired or not, of the rows that have this text's terms and its length."""
+        words = self.tokenize(text)
+        terms = np.fromiter(map(hash_text, set(words)), np.uint64)
+        found = (segment.rows_with(terms, len(words)) for segment in self.segments)
+        ids: list[int] = np.concatenate(list(map(np.add, found, self._first_ids))).tolist()
+        return ids
+
+    @cached_property
+    def _first_ids(self) -> list[int]:
+        return list(accumulate(map(len, self.segments[:-1]), initial=0))
+
+    def _grown(self, old: Segments, size: int, texts: Texts) -> Segments:
+        """Segments of the first `size` texts. Small ones at the end merge with the new rows."""
+        segments, start = list(old), sum(map(len, old))
+        if start == size:
+            return old
         while segments and len(segments[-1]) <= min(
             (size - start) * _MERGE_RATIO, _MERGE_LIMIT - (size - start)
         ):
             start -= len(segments.pop())
-        segments.append(Postings.of(texts(range(start, size)), size - start, self.tokenize))
-        return replace(self, segments=tuple(segments))
-
-    def scores(self, query: str) -> Floats:
-        """Every row's score."""
-        return np.concatenate([match.scores() for match in self._matches(query)])
-
-    def search(self, queries: Sequence[str], k: int) -> list[list[int]]:
-        """Each query's best `k` rows, best first. Ties go to the earlier row."""
-        # Matched first, as the search of a large segment evicts the interpreter from the CPU cache.
-        return [_best(matches, k) for matches in list(map(self._matches, queries))]
+        return *segments, Postings.of(texts(range(start, size)), size - start, self.tokenize)
 
     def _matches(self, query: str) -> list["_Match"]:
         repeats = Counter(self.tokenize(query))
         terms = np.fromiter(map(hash_text, repeats), np.uint64)
         found = [(segment, *segment.find(terms)) for segment in self.segments]
-        weights = idf(np.add.reduce([sizes for _, _, sizes in found]), len(self))
+        rows_with_term = np.add.reduce([sizes for _, _, sizes in found])
+        for segment in self.retired:
+            rows_with_term -= segment.find(terms)[1]
+        weights = idf(rows_with_term, len(self.order))
         weights *= np.fromiter(repeats.values(), np.float64)
-        mean_length = sum(segment.total_length for segment in self.segments) / len(self) or 1.0
-        return [_Match(*postings, weights, mean_length) for postings in found]
+        return [_Match(*postings, weights, self.mean_length or 1.0) for postings in found]
+
+    def _best(self, matches: list["_Match"], k: int) -> list[int]:
+        found = [self._candidates(*pair, k) for pair in zip(matches, self._first_ids, strict=True)]
+        ids, scores = map(np.concatenate, zip(*found, strict=True))
+        best = np.lexsort((self.order.slots(ids), -scores))[:k] if self.retired else top_k(scores, k)
+        return ids[best].tolist()  # type: ignore[no-any-return]
+
+    def _candidates(self, match: "_Match", first_id: int, k: int) -> tuple[Ints, Floats]:
+        """Ids that include a segment's best `k`, and their scores. None is retired."""
+        size = len(match.segment)
+        if not self.retired:
+            rows, scores = match.candidates(min(k, size))
+            return rows + first_id, scores
+        # A segment breaks ties by id, which is not the order of replacements.
+        depth = size if self.order.has_replacements(first_id, first_id + size) else 2 * k
+        while True:
+            rows, scores = match.candidates(min(depth, size))
+            best = top_k(scores, depth)
+            best = best[self.order.slots(rows[best] + first_id) >= 0]
+            if len(best) >= k or depth >= size:
+                return rows[best] + first_id, scores[best]
+            depth *= 4
 
 
 class _Match(NamedTuple):
@@ -74,7 +141,8 @@ class _Match(NamedTuple):
     def candidates(self, k: int) -> tuple[Ints, Floats]:
         """Rows in order that include the best `k`, and their scores."""
         segment, starts, sizes, weights, mean_length = self
-        if not (segment.bounds and segment.total_length and should_accelerate(len(segment))):
+        can_prune = segment.total_length and k * _PRUNING_RATIO <= len(segment)
+        if not (segment.bounds and can_prune and should_accelerate(len(segment))):
             return np.arange(len(segment)), self.scores()
         from ensprompt_chains.retrieval.bm25.accelerated.top_k import postings_in, top_k_candidates
 
@@ -82,7 +150,7 @@ class _Match(NamedTuple):
             postings = postings_in(rows, segment.rows, starts, sizes)
             return self._sum_scores(*postings, segment.lengths[rows])
 
-        # Added rows can raise the mean length, and with it every saturation, past the bounds.
+        # Edits can raise the mean length, and with it every saturation, past the bounds.
         growth = max(mean_length * len(segment) / segment.total_length, 1.0)
         query = starts, sizes, weights * growth
         return top_k_candidates(segment.bounds, segment.rows, query, k, score)
@@ -92,14 +160,3 @@ class _Match(NamedTuple):
         saturations = saturation(self.segment.counts[at], lengths[places], self.mean_length)
         addends = round_to_grid(self.weights.repeat(sizes) * saturations)
         return np.bincount(places, addends, len(lengths)).astype(np.float64, copy=False)
-
-
-def _best(matches: list[_Match], k: int) -> list[int]:
-    rows, scores, first_row = [], [], 0
-    for match in matches:
-        some_rows, their_scores = match.candidates(min(k, len(match.segment)))
-        rows.append(some_rows + first_row)
-        scores.append(their_scores)
-        first_row += len(match.segment)
-    best: list[int] = np.concatenate(rows)[top_k(np.concatenate(scores), k)].tolist()
-    return best

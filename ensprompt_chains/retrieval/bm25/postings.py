@@ -69,6 +69,17 @@ class Postings:
         starts = self.starts[at]
         return starts, (self.stops[at] - starts) * (self.terms[at] == terms)
 
+    def rows_with(self, terms: NDArray[np.uint64], length: int) -> Ints:
+        """The rows of this length that hold all these terms."""
+        if not len(terms):
+            return np.flatnonzero(self.lengths == length)
+        spans = sorted(zip(*self.find(terms), strict=True), key=lambda span: span[1])
+        rarest, *others = (self.rows[start : start + size] for start, size in spans)
+        rows: Ints = rarest[self.lengths[rarest] == length]
+        for other in others:
+            rows = rows[other[other[:-1].searchsorted(rows)] == rows]
+        return rows
+
 
 def _encode(
     batches: Iterable[Sequence[str]], size: int, tokenize: Tokenizer

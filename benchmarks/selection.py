@@ -19,11 +19,13 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
     os.environ[variable] = "1"
 
 import selection_bm25  # noqa: E402
+import selection_edits  # noqa: E402
 import selection_syntax  # noqa: E402
 from selection_data import Corpus  # noqa: E402
 
 PARTS = {
     "bm25": selection_bm25.against_peers,
+    "edits": selection_edits.edits,
     "scale": selection_bm25.at_scale,
     "syntax": selection_syntax.against_numpy,
 }

@@ -5,6 +5,7 @@ from .chains.middleware import FewShotMiddleware as FewShotMiddleware
 from .chains.recipe import Recipe as Recipe
 from .chains.recipe import load_chain as load_chain
 from .chains.recipe import load_recipe as load_recipe
+from .chains.recipe import save_recipe as save_recipe
 from .chains.translation import translation_chain as translation_chain
 from .chains.translation import translation_recipe as translation_recipe
 from .errors import EnspromptError as EnspromptError
@@ -22,6 +23,7 @@ from .prompts.formats import FORMATS as FORMATS
 from .prompts.layout import Layout as Layout
 from .prompts.renderer import Rendering as Rendering
 from .prompts.renderer import Segment as Segment
+from .prompts.stock import selector_of as selector_of
 from .prompts.string import EnsemblePromptTemplate as EnsemblePromptTemplate
 from .prompts.string import ERRPromptTemplate as ERRPromptTemplate
 from .retrieval.pool import Pool as Pool

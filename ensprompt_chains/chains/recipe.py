@@ -2,9 +2,11 @@
 
 import json
 import os
+import threading
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,6 +17,7 @@ from langchain_core.messages import (
     messages_to_dict,
 )
 from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import RunnableSequence
 from pydantic import BaseModel, PositiveInt, ValidationError, model_validator
 
 from ensprompt_chains.answers import AnswerKind
@@ -27,8 +30,10 @@ from ensprompt_chains.paths import write_atomically
 from ensprompt_chains.prompts import convert
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.prompts.layout import Layout
+from ensprompt_chains.prompts.stock import selector_of
 from ensprompt_chains.retrieval.pool import pack, unpack
 from ensprompt_chains.selectors.base import Example, ExampleSelector
+from ensprompt_chains.selectors.editing import Inputs
 from ensprompt_chains.selectors.named import Selection
 
 Prompt = BasePromptTemplate[Any]
@@ -37,6 +42,8 @@ _VERSION = 2
 _POOL_SUFFIX = ".pool.jsonl"
 _PACKED = "$packed"
 _MESSAGES = "$messages"
+# Or a slow save could replace a later one.
+_saving = threading.Lock()
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid"):
@@ -115,9 +122,33 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
             )
         return convert(prompt, **options)
 
-    def chain(self, template: Prompt, model: Model) -> Model:
+    def chain(self, template: Prompt, model: Model) -> RunnableSequence[Any, Any]:
         """The chain around the template that `build` gave."""
         return few_shot_chain(template, model, kind=self.kind, choices=self.labels)
+
+
+class LoadedChain(RunnableSequence[Any, Any]):
+    """A plain sequence, with the same methods for its examples as a classifier has."""
+
+    @property
+    def selector(self) -> ExampleSelector:
+        return selector_of(self)
+
+    def upsert_example(self, example: Example) -> None:
+        """Put an example in place of those with the same input, or else add it."""
+        self.selector.upsert_example(example)
+
+    def remove_example(self, example: Inputs) -> bool:
+        """Remove the examples with this input, and tell whether there were any."""
+        return self.selector.remove_example(example)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the recipe, with the examples as they are now beside it."""
+        save_recipe(self, path)
+
+    @classmethod
+    def lc_id(cls) -> list[str]:
+        return RunnableSequence.lc_id()  # Tracers and `loads` know that one.
 
 
 def load_chain(
@@ -130,7 +161,8 @@ def load_chain(
         model = load_model(model)
         if recipe.max_tokens:
             model = backend_for(model).with_max_tokens(recipe.max_tokens)
-    return recipe.chain(template, model)
+    chain = recipe.chain(template, model)
+    return LoadedChain(first=chain.first, middle=chain.middle, last=chain.last, name=chain.name)
 
 
 def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -> Prompt:
@@ -144,15 +176,41 @@ def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
     if recipe.pool is None:
         raise InputError(f'The recipe {path} names no examples. Add "pool": "examples.csv".')
     examples = read_pool(path.parent / recipe.pool, recipe.selection.input_keys or ())
-    return recipe.build(recipe.selection.build(examples), prompt=prompt)
+    selector = recipe.selection.build(examples)
+    selector.recipe = recipe
+    return recipe.build(selector, prompt=prompt)
+
+
+def save_recipe(loaded: Prompt | Model, path: str | os.PathLike[str]) -> None:
+    """Write the recipe of a loaded prompt or chain, with its examples as they are now."""
+    path, selector = Path(path).expanduser(), selector_of(loaded)
+    if (recipe := selector.recipe) is None:
+        raise InputError(
+            "These examples are not a recipe's, so they cannot be saved to one. Pass what "
+            "load_chain or load_recipe gave, or save your own selector's examples yourself."
+        )
+    try:
+        with _saving:
+            selection, examples = recipe.selection.as_of_now(selector)
+            # Named by its content, so the file that any recipe names stays as it is.
+            digest = blake2b(digest_size=6)
+            for line in _pool_lines(examples):
+                digest.update(line.encode(errors="backslashreplace"))
+            pool = write_pool(examples, path.parent, digest.hexdigest())
+            recipe.model_copy(update={"selection": selection, "pool": pool}).save(path)
+    except OSError as error:
+        raise InputError(f"Cannot save the recipe {path}: {error.strerror}.") from error
 
 
 def write_pool(examples: Iterable[Mapping[str, Any]], folder: Path, name: str) -> str:
     """Save examples exactly as they are, and return the value for a recipe's `pool`."""
-    rows = ({key: _to_json(value) for key, value in one.items()} for one in examples)
-    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-    write_atomically(folder / (name + _POOL_SUFFIX), lines)
+    write_atomically(folder / (name + _POOL_SUFFIX), _pool_lines(examples))
     return name + _POOL_SUFFIX
+
+
+def _pool_lines(examples: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    rows = ({key: _to_json(value) for key, value in one.items()} for one in examples)
+    return (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
 def read_pool(path: Path, columns: tuple[str, ...]) -> Iterator[Example]:

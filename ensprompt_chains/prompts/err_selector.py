@@ -10,6 +10,7 @@ from ensprompt_chains.prompts.formats import Grouping
 from ensprompt_chains.prompts.nouns import label_fields
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
+from ensprompt_chains.selectors.editing import Edit, Inputs
 from ensprompt_chains.selectors.random import RandomExampleSelector
 from ensprompt_chains.selectors.validation import read_pool
 
@@ -42,10 +43,13 @@ class ERRExampleSelector(ExampleSelector):
         seed: int = 0,
         input_keys: Sequence[str] | None = None,
         fixed: bool = False,
+        spread: bool | str = False,
         **options: Any,
     ) -> Self:
         """Head `k` random examples, drawn as `RandomExampleSelector` draws them."""
-        drawn = RandomExampleSelector(examples, k=k, input_keys=input_keys, seed=seed, fixed=fixed)
+        drawn = RandomExampleSelector(
+            examples, k=k, input_keys=input_keys, seed=seed, fixed=fixed, spread=spread
+        )
         return cls(drawn, seed=seed, **options)
 
     @classmethod
@@ -83,6 +87,9 @@ class ERRExampleSelector(ExampleSelector):
 
     def add_example(self, example: Example) -> Any:
         return self.selector.add_example(example)
+
+    def prepare_edit(self, inputs: Inputs, new: Example | None) -> Edit:
+        return self.selector.prepare_edit(inputs, new)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.selector!r})"

@@ -1,7 +1,8 @@
 """Random nouns for headings, none of which is a label."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import chain
@@ -12,6 +13,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.retrieval.order import Order
 from ensprompt_chains.retrieval.pool import Pool, batches
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.base import Example
@@ -28,8 +30,8 @@ _PLURAL_ENDINGS = {
     "eau": "eaux", "s": "ses", "x": "xes", "z": "zes", "ch": "ches", "sh": "shes", "o": "oes",
 }  # fmt: skip
 
-# For each pool and choice of fields: how many examples have been read, and their nouns.
-_scanned: WeakKeyDictionary[Pool, dict[Fields, tuple[int, Nouns]]] = WeakKeyDictionary()
+# For each pool and choice of fields: the state last read, and how often each noun is in it.
+_scanned: WeakKeyDictionary[Pool, dict[Fields, tuple[Order, Counter[str]]]] = WeakKeyDictionary()
 
 
 def random_nouns(count: int, *, seed: int, text: str, taken: Nouns) -> list[str]:
@@ -88,18 +90,24 @@ def _listed_examples(selector: object) -> list[Example]:
 
 
 def _nouns_in_pool(pool: Pool, fields: Fields) -> Nouns:
-    """Reads each example once, however many templates share the pool and however it grows."""
+    """Reads each example once, however many templates share the pool, and once more if it goes."""
 
-    def scan(start: int, end: int) -> Nouns:
-        found = (nouns_in_fields(pool.take(ids), fields) for ids in batches(range(start, end)))
-        return frozenset(chain.from_iterable(found))
+    def scan(ids: Sequence[int]) -> Counter[str]:
+        found = Counter[str]()
+        for examples in map(pool.by_id, batches(ids)):
+            texts = Counter(_texts(one.get(field) for one in examples for field in fields))
+            found.update(noun for text, n in texts.items() for noun in _nouns_in_label(text) * n)
+        return found
 
     known = _scanned.setdefault(pool, {})
-    read, nouns = known.get(fields) or pool.shared(("nouns", fields), lambda n: (n, scan(0, n)))
-    size = len(pool)
-    nouns |= scan(read, size)
-    known[fields] = (size, nouns)
-    return nouns
+    read, counts = known.get(fields) or pool.shared(
+        ("nouns", fields), lambda size: (Order.of(size), scan(range(size)))
+    )
+    if (order := pool.order) is not read:
+        added, retired = range(read.stored, order.stored), order.retired[len(read.retired) :]
+        counts = counts + scan(added) - scan(retired.tolist())
+        known[fields] = order, counts
+    return frozenset(counts)
 
 
 def _texts(values: Iterable[object]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from langchain_core.prompts.string import DEFAULT_FORMATTER_MAPPING, get_templat
 from langchain_core.runnables import RunnableSerializable
 from pydantic import BaseModel
 
+from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.adapters import ListedExamples, adapt
 from ensprompt_chains.selectors.base import ExampleSelector
 
@@ -73,6 +74,16 @@ def source_of(prompt: Any) -> ExampleSelector:
     if prompt.examples is not None:
         return ListedExamples(prompt.examples)
     return adapt(prompt.example_selector)
+
+
+def selector_of(prompt: Any) -> ExampleSelector:
+    """The selector of the one few-shot template in a prompt or a chain."""
+    if len(parts := few_shot_parts(prompt)) != 1:
+        raise InputError(
+            f"This {type(prompt).__name__} has {len(parts)} few-shot templates. "
+            "Pass a prompt or a chain that has one."
+        )
+    return source_of(parts[0])
 
 
 def few_shot_parts(prompt: Any) -> list[Any]:

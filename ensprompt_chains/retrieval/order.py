@@ -46,12 +46,12 @@ class Order:
     retired: Ints
     """The ids that were removed or replaced, in that order."""
     _empty_slots: Ints
-    _slot_of: _Overrides = _Overrides()
-    _id_in: _Overrides = _Overrides()
+    _slot_of: _Overrides
+    _id_in: _Overrides
 
     @classmethod
     def of(cls, size: int) -> Self:
-        return cls(size, _NONE, _NONE)
+        return cls(size, _NONE, _NONE, _Overrides(), _Overrides())
 
     def __len__(self) -> int:
         return self.stored - len(self.retired)

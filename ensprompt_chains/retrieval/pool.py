@@ -57,9 +57,10 @@ class Pool:
         self._base: _Rows
         self._added: list[bytes | dict[str, Any]]
         self.order: Order
-        if isinstance(examples, Pool):
-            self._base, self.order = examples._base, examples.order
-            self._added = examples._added[: self.order.stored - self._base.size]
+        # Retired rows are left behind, which takes packing the others anew.
+        if isinstance(examples, Pool) and not len((order := examples.order).retired):
+            self._base, self.order = examples._base, order
+            self._added = examples._added[: order.stored - self._base.size]
         else:
             self._base, self._added = _pack_all(examples), []
             self.order = Order.of(self._base.size)
@@ -96,9 +97,12 @@ class Pool:
 
     def replace(self, ids: Sequence[int], example: Mapping[str, Any]) -> None:
         """Put an example in place of the first of these, or else last, and remove the others."""
-        order = self.order
+        order, row = self.order, _stored_form(example, len(self))
+        # Syncing a source again and again must not fill the memory with equal rows.
+        if len(ids) == 1 and type(row) is bytes and row == _stored_form(self.by_id(ids)[0], 0):
+            return
         # A slice, since an interrupted edit may have left a row behind.
-        self._added[order.stored - self._base.size :] = [_stored_form(example, len(order))]
+        self._added[order.stored - self._base.size :] = [row]
         self.order = order.replacing(ids)
 
     def remove(self, ids: Sequence[int]) -> None:
@@ -120,7 +124,7 @@ class Pool:
     def packed(self) -> "Pool":
         """An equal pool that starts with all of these examples."""
         copy = Pool(self)
-        return Pool(iter(copy)) if copy._added or len(copy.order.retired) else copy
+        return Pool(iter(copy)) if copy._added else copy
 
     def to_arrays(self) -> Arrays:
         base = self.packed()._base

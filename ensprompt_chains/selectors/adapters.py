@@ -1,6 +1,7 @@
 """Gives a plain list, or anyone's selector, the interface of ours."""
 
 import copy
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,12 @@ from langchain_core.example_selectors import BaseExampleSelector
 from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request, first_allowed
-from ensprompt_chains.selectors.fields import SAMPLE_SIZE
+from ensprompt_chains.selectors.editing import Edit, Inputs, SameInput
+from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 from ensprompt_chains.selectors.validation import Schema, nearest_examples
+
+# Shared, since each use of a template wraps its list anew.
+_editing = threading.Lock()
 
 
 def adapt(selector: BaseExampleSelector) -> ExampleSelector:
@@ -23,20 +28,40 @@ def adapt(selector: BaseExampleSelector) -> ExampleSelector:
 
 
 class ListedExamples(ExampleSelector):
-    """Every example of a list, in its order."""
+    """Every example of a list, in its order. Edits match on `match_keys`, or infer them."""
 
-    def __init__(self, examples: list[Example]) -> None:
+    def __init__(self, examples: list[Example], match_keys: Sequence[str] | None = None) -> None:
         self.examples = examples
+        self._match_keys = match_keys
 
     def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
-        return [request.allowed(self.examples) for request in requests]
+        return [request.allowed(self.examples.copy()) for request in requests]
 
     def sample(self, limit: int) -> list[Example]:
         return self.examples[:limit]
 
     def add_example(self, example: Example) -> None:
         self.check_example(example)
-        self.examples.append(example)
+        with _editing:
+            self.examples.append(example)
+
+    def prepare_edit(self, inputs: Inputs, new: Example | None) -> Edit:
+        if new is not None:
+            self.check_example(new)
+        if not (sample := self.sample(SAMPLE_SIZE) or ([new] if new else [])):
+            return lambda: False
+        is_same = SameInput(inputs, QueryFields.of(sample[0], self._match_keys, sample).keys)
+
+        def edit() -> bool:
+            with _editing:
+                found = [i for i, one in enumerate(self.examples) if is_same(one)]
+                kept = [one for one in self.examples if not is_same(one)]
+                if new is not None:
+                    kept.insert(found[0] if found else len(kept), dict(new))
+                self.examples[:] = kept
+                return bool(found)
+
+        return edit
 
     def __repr__(self) -> str:
         return f"<{len(self.examples)} examples>"

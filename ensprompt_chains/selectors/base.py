@@ -9,6 +9,7 @@ from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.selectors.editing import Edit, Inputs
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, input_text
 from ensprompt_chains.selectors.holdout import own_row
 from ensprompt_chains.selectors.validation import Schema
@@ -23,6 +24,8 @@ class Request(NamedTuple):
 
     inputs: Mapping[str, Any]
     skip: Skip | None = None
+    shown: Sequence[Example] = ()
+    """What other selectors have chosen for the same prompt."""
 
     def allowed(self, examples: list[Example]) -> list[Example]:
         """The examples that are not skipped."""
@@ -50,6 +53,9 @@ def check_k(k: int) -> None:
 class ExampleSelector(BaseExampleSelector):
     """A selector that serves many inputs at once. Subclasses write `choose`."""
 
+    #: The `Recipe` that it was loaded from, if any, for `save_recipe`.
+    recipe: Any = None
+
     @abstractmethod
     def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
         """Each request's examples, best first, with the next best in place of skipped ones."""
@@ -74,6 +80,21 @@ class ExampleSelector(BaseExampleSelector):
         """Raise if `add_example` would refuse this example. Changes nothing."""
         Schema.of(self.sample(SAMPLE_SIZE), self.input_keys).check(example)
 
+    def prepare_edit(self, inputs: Inputs, new: Example | None) -> Edit:
+        """A checked edit that puts `new`, or nothing, in place of the examples with this input."""
+        raise InputError(
+            f"{self!r} cannot replace or remove examples. Edit them where they are kept, or use a "
+            "selector that holds them, or RetrieverExampleSelector over a vector store."
+        )
+
+    def upsert_example(self, example: Example) -> None:
+        """Put an example in place of those with the same input, or else add it."""
+        self.prepare_edit(example, example)()
+
+    def remove_example(self, example: Inputs) -> bool:
+        """Remove the examples with this input, and tell whether there were any."""
+        return self.prepare_edit(example, None)()
+
     def select_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[list[Example]]:
         """`select_examples` for many inputs at once."""
         if any(isinstance(one, str) for one in inputs):
@@ -91,3 +112,9 @@ class ExampleSelector(BaseExampleSelector):
 
     async def aadd_example(self, example: Example) -> Any:
         return await run_in_thread(self.add_example, example)
+
+    async def aupsert_example(self, example: Example) -> None:
+        await run_in_thread(self.upsert_example, example)
+
+    async def aremove_example(self, example: Inputs) -> bool:
+        return await run_in_thread(self.remove_example, example)

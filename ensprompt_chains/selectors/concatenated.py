@@ -7,6 +7,7 @@ from langchain_core.example_selectors import BaseExampleSelector
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
+from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs
 
 
 class GroupedExamples(list[Example]):
@@ -29,6 +30,7 @@ class ConcatenatedExampleSelector(ExampleSelector):
             raise InputError("`selectors` is empty. Give at least one selector to concatenate.")
         self.selectors = [adapt(selector) for selector in selectors]
         self.distinct = distinct
+        self._lock = EditLock()
 
     @property
     def input_keys(self) -> list[str] | None:
@@ -36,6 +38,9 @@ class ConcatenatedExampleSelector(ExampleSelector):
         return list(dict.fromkeys(keys)) or None
 
     def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
+        return self._lock.between_edits(lambda: self._choose_in_turn(requests))
+
+    def _choose_in_turn(self, requests: Sequence[Request]) -> list[list[Example]]:
         groups: list[list[list[Example]]] = [[] for _ in requests]
         for selector in self.selectors:
             picked = selector.choose(requests)
@@ -55,8 +60,22 @@ class ConcatenatedExampleSelector(ExampleSelector):
 
     def add_example(self, example: Example) -> None:
         self.check_example(example)  # So that no selector takes what another refuses.
-        for selector in {id(one): one for one in self.selectors}.values():
-            selector.add_example(example)
+        with self._lock.editing():
+            for selector in self._parts():
+                selector.add_example(example)
+
+    def prepare_edit(self, inputs: Inputs, new: Example | None) -> Edit:
+        edits = [selector.prepare_edit(inputs, new) for selector in self._parts()]
+
+        def edit() -> bool:
+            with self._lock.editing():
+                matched = [one() for one in edits]
+            return any(matched)
+
+        return edit
+
+    def _parts(self) -> list[ExampleSelector]:
+        return list({id(one): one for one in self.selectors}.values())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.selectors})"
@@ -64,4 +83,6 @@ class ConcatenatedExampleSelector(ExampleSelector):
 
 def _also_skipping(request: Request, shown: list[Example]) -> Request:
     skip = request.skip
-    return Request(request.inputs, lambda one: one in shown or bool(skip and skip(one)))
+    return request._replace(
+        skip=lambda one: one in shown or bool(skip and skip(one)), shown=[*request.shown, *shown]
+    )

@@ -1,7 +1,6 @@
 """Examples that are nearest in meaning."""
 
-import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,14 +10,11 @@ from numpy.typing import NDArray
 
 from ensprompt_chains.errors import ModelError, require
 from ensprompt_chains.files.table import well_formed
-from ensprompt_chains.retrieval.arrays import GrowableArray, top_k
+from ensprompt_chains.retrieval.arrays import GrowableArray, Ints, top_k
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.pooled import PoolSelector
 
 DEFAULT_EMBEDDINGS = "huggingface:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-
-# Shared, since a lock in the selector would keep it from being pickled or copied.
-_adding = threading.Lock()
 
 
 class EmbeddingExampleSelector(PoolSelector):
@@ -34,21 +30,26 @@ class EmbeddingExampleSelector(PoolSelector):
         k: int = 4,
         input_keys: Sequence[str] | None = None,
         embeddings: Embeddings | str = DEFAULT_EMBEDDINGS,
+        spread: bool | str = False,
     ) -> None:
-        super().__init__(examples, k=k, input_keys=input_keys)
+        super().__init__(examples, k=k, input_keys=input_keys, spread=spread)
         self.embeddings = _load(embeddings) if isinstance(embeddings, str) else embeddings
         texts = list(map(self.fields.example_text, self.pool, range(len(self.pool))))
         self._vectors = GrowableArray(self._embed(texts))
 
     def check_example(self, example: Example) -> None:
         self._schema.check(example, self.fields.keys)
+        super().check_example(example)
 
-    def add_example(self, example: Example) -> None:
-        self.check_example(example)
+    def _prepare_put(self, example: Example) -> Callable[[Sequence[int]], None]:
+        put_row = super()._prepare_put(example)
         vector = self._embed([self.fields.example_text(example, len(self.pool))])
-        with _adding:
-            self.pool.append(example)
-            self._vectors.extend(vector)
+
+        def put(ids: Sequence[int]) -> None:
+            self._vectors.extend(vector, self.pool.order.stored)  # Before a query can need it.
+            put_row(ids)
+
+        return put
 
     def _embed(self, texts: list[str]) -> NDArray[np.float32]:
         texts = list(map(well_formed, texts))
@@ -59,11 +60,14 @@ class EmbeddingExampleSelector(PoolSelector):
     def _rank(self, queries: Sequence[str], depth: int) -> list[list[int]]:
         # One query at a time: some models embed queries apart from documents, and padding in a
         # batch would let one input change another's examples.
-        texts = map(well_formed, queries)
-        vectors = (np.array(self.embeddings.embed_query(text), dtype=np.float32) for text in texts)
+        return [self._ranking(query)(depth).tolist() for query in queries]
+
+    def _ranking(self, query: str) -> Callable[[int], Ints]:
+        vector = np.array(self.embeddings.embed_query(well_formed(query)), dtype=np.float32)
+        order = self.pool.order
         # BLAS rounds equal rows differently by their position, which would unsettle ties.
-        scores = (np.einsum("ij,j->i", self._vectors.array, vector) for vector in vectors)
-        return [top_k(one, depth).tolist() for one in scores]
+        scores = np.einsum("ij,j->i", self._vectors.array[: order.stored], vector)[order.ids]
+        return lambda depth: order.ids[top_k(scores, depth)]
 
 
 @cache

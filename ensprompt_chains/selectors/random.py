@@ -21,8 +21,9 @@ class RandomExampleSelector(PoolSelector):
         input_keys: Sequence[str] | None = None,
         seed: int = 0,
         fixed: bool = False,
+        spread: bool | str = False,
     ) -> None:
-        super().__init__(examples, k=k, input_keys=input_keys)
+        super().__init__(examples, k=k, input_keys=input_keys, spread=spread)
         self.seed = seed
         self.fixed = fixed
 
@@ -30,5 +31,6 @@ class RandomExampleSelector(PoolSelector):
         return "" if self.fixed else super().query_text(inputs)
 
     def _rank(self, queries: Sequence[str], depth: int) -> list[list[int]]:
-        size = len(self.pool)
-        return [draw(depth, size, seed=self.seed, text=f"examples\0{query}") for query in queries]
+        order = self.pool.order
+        drawn = (draw(depth, len(order), seed=self.seed, text=f"examples\0{q}") for q in queries)
+        return [list(order.ids_at(positions)) for positions in drawn]

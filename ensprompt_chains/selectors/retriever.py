@@ -20,8 +20,10 @@ from ensprompt_chains.selectors.base import (
     check_k,
     first_allowed,
 )
+from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs, SameInput
 from ensprompt_chains.selectors.fields import QueryFields
 from ensprompt_chains.selectors.validation import Schema, nearest_examples
+from ensprompt_chains.selectors.vector_store import check_can_delete, find_ids
 
 
 class RetrieverExampleSelector(ExampleSelector):
@@ -50,6 +52,7 @@ class RetrieverExampleSelector(ExampleSelector):
         self.k = k
         self.to_example = to_example
         self._fields = QueryFields.of({}, input_keys) if input_keys else None
+        self._lock = EditLock()
 
     @property
     def input_keys(self) -> list[str] | None:
@@ -59,7 +62,7 @@ class RetrieverExampleSelector(ExampleSelector):
         return self._fields.query_text(inputs) if self._fields else super().query_text(inputs)
 
     def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
-        return map_concurrently(self._choose_one, requests)
+        return self._lock.between_edits(lambda: map_concurrently(self._choose_one, requests))
 
     def _choose_one(self, request: Request) -> list[Example]:
         query = well_formed(self.query_text(request.inputs))
@@ -78,9 +81,11 @@ class RetrieverExampleSelector(ExampleSelector):
             partial(retriever.invoke, query, **search),
             partial(retriever.ainvoke, query, **search),
         )
-        return [(self.to_example or self._from_metadata)(document) for document in documents]
+        return list(map(self._example_of, documents))
 
-    def _from_metadata(self, document: Document) -> Example:
+    def _example_of(self, document: Document) -> Example:
+        if self.to_example:
+            return self.to_example(document)
         keys = self.input_keys or []
         return {
             keys[0] if len(keys) == 1 else "page_content": document.page_content,
@@ -99,14 +104,46 @@ class RetrieverExampleSelector(ExampleSelector):
             stored = [{k: v for k, v in one.items() if k != "page_content"} for one in sample]
             Schema.of(stored, self.input_keys).check(example)
 
-    def _text_of(self, example: Example) -> str:
+    def _text_of(self, example: Mapping[str, Any]) -> str:
         return well_formed((self._fields or QueryFields.of(example, None)).example_text(example, 0))
 
     def add_example(self, example: Example) -> list[str]:
         self.check_example(example)
+        return self._add(example)
+
+    def _add(self, example: Example) -> list[str]:
         retriever = cast(VectorStoreRetriever, self.retriever)
         documents = [Document(self._text_of(example), metadata=dict(example))]
         return call_sync_or_async(retriever.add_documents, retriever.aadd_documents, documents)
+
+    def prepare_edit(self, inputs: Inputs, new: Example | None) -> Edit:
+        retriever = self.retriever
+        if not isinstance(retriever, VectorStoreRetriever):
+            raise InputError(
+                f"A {type(retriever).__name__} cannot replace or remove documents. "
+                "Edit the index behind it."
+            )
+        store = retriever.vectorstore
+        check_can_delete(store)
+        if self._fields is None:
+            raise InputError("Examples are matched by their input. Give the selector input_keys.")
+        if new is not None:
+            self.check_example(new)
+        is_same = SameInput(inputs, self._fields.keys)
+        text = self._text_of(is_same.fields)
+        find = partial(find_ids, retriever, text, lambda one: is_same(self._example_of(one)))
+        find()  # It refuses a store that gives no ids.
+
+        def edit() -> bool:
+            with self._lock.editing():
+                found = find()
+                # Added first, so that a failure loses nothing. Some stores reuse the id.
+                added = [] if new is None else self._add(new)
+                if old := [one for one in found if one not in added]:
+                    call_sync_or_async(store.delete, store.adelete, old)
+                return bool(found)
+
+        return edit
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({type(self.retriever).__name__}, k={self.k})"

@@ -199,6 +199,8 @@ class Task:
         selection, examples = source.pick(
             self.pool, self.selection.replace(k=k, seed=seed), selector
         )
+        if selection and selection.spread is True and self.answer_field:
+            selection = selection.replace(spread=self.answer_field)
         changes = {
             "format": format,
             "selection": selection,

@@ -48,6 +48,19 @@ def test_a_real_gain_is_found_against_vanilla_with_the_same_examples(rows, likes
     assert "no detectable difference (smallest detectable: 13.3)" in str(findings)
 
 
+def test_a_spread_selector_is_compared_by_name_and_shipped(rows, likes_headings, tmp_path):
+    findings = compare(
+        rows, likes_headings, formats=["vanilla"], selectors=["bm25", "bm25-spread"], out=tmp_path
+    )
+
+    assert [one.selector for one in findings.results] == ["bm25", "bm25-spread"]
+    [path] = tmp_path.glob("recipes/*/vanilla-bm25-spread-*.json")
+    selector = load_chain(path, likes_headings).selector
+    colours = {row["colour"] for row in rows}
+    for row in rows:
+        assert len({one["colour"] for one in selector.select_examples(row)}) == min(len(colours), 4)
+
+
 def test_a_loss_is_called_worse_and_vanilla_is_always_run(rows, colour_of):
     model = ScriptedLLM(respond=lambda prompt: "hmm" if "Examples" in prompt else colour_of(prompt))
     findings = compare(rows, model, formats=["single-example"], selectors=["fixed"])

@@ -104,7 +104,9 @@ class BM25Index:
     def _best(self, matches: list["_Match"], k: int) -> list[int]:
         found = [self._candidates(*pair, k) for pair in zip(matches, self._first_ids, strict=True)]
         ids, scores = map(np.concatenate, zip(*found, strict=True))
-        best = np.lexsort((self.order.slots(ids), -scores))[:k] if self.retired else top_k(scores, k)
+        best = (
+            np.lexsort((self.order.slots(ids), -scores))[:k] if self.retired else top_k(scores, k)
+        )
         return ids[best].tolist()  # type: ignore[no-any-return]
 
     def _candidates(self, match: "_Match", first_id: int, k: int) -> tuple[Ints, Floats]:

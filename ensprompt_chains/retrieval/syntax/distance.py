@@ -99,11 +99,14 @@ def _distinct(values: Ints, limit: int) -> tuple[Ints, Ints]:
     return distinct, marks.take(values).astype(np.intp)
 
 
-def greedy_cover(measures: Sequence[Floats], k: int) -> list[int]:
+def greedy_cover(
+    measures: Sequence[Floats], k: int, labels: Ints | None = None, shown: Sequence[int] = ()
+) -> list[int]:
     """`k` candidates that cover the input best, by each measure in turn.
 
     A measure has a row for each candidate and a column for each part of the input. A set of
-    candidates scores the sum of each column's maximum.
+    candidates scores the sum of each column's maximum. With the candidates' `labels`, each pick has
+    one of those that are rarest so far, counting the `shown` ones.
     """
     picked: list[int] = []
     working: list[int] = []
@@ -113,6 +116,9 @@ def greedy_cover(measures: Sequence[Floats], k: int) -> list[int]:
         covered = measures[turn][working].max(axis=0, initial=0)
         scores = np.maximum(measures[turn], covered).sum(axis=1)
         scores[picked] = -np.inf
+        if labels is not None:
+            uses = (labels[:, None] == np.append(labels[picked], shown)).sum(axis=1)
+            scores[uses > np.delete(uses, picked).min()] = -np.inf
         best = int(np.argmax(scores >= scores.max() - _TOLERANCE))
         if scores[best] > best_scores[turn] + _TOLERANCE:
             picked.append(best)

@@ -8,7 +8,7 @@ from selection_data import Row
 
 from ensprompt_chains import BM25ExampleSelector, RandomExampleSelector
 
-MANY_EDITS = 20_000
+MANY_EDITS = 10_000
 
 
 def edits(corpus, folder):

@@ -20,8 +20,8 @@ Segments = tuple[Postings, ...]
 Texts = Callable[[Sequence[int]], Iterable[Sequence[str]]]
 """Gives the texts of some ids, in batches."""
 
-# Merging tokenizes again, so this bounds the time that a query can lose to it.
-_MERGE_LIMIT = 2048
+# Bounds the time that a query can lose to a merge.
+_MERGE_LIMIT = 8192
 _MERGE_RATIO = 8
 # Pruning pays only if it leaves out most rows.
 _PRUNING_RATIO = 4
@@ -81,14 +81,14 @@ class BM25Index:
 
     def _grown(self, old: Segments, size: int, texts: Texts) -> Segments:
         """Segments of the first `size` texts. Small ones at the end merge with the new rows."""
-        segments, start = list(old), sum(map(len, old))
-        if start == size:
+        if (start := sum(map(len, old))) == size:
             return old
-        while segments and len(segments[-1]) <= min(
-            (size - start) * _MERGE_RATIO, _MERGE_LIMIT - (size - start)
-        ):
-            start -= len(segments.pop())
-        return *segments, Postings.of(texts(range(start, size)), size - start, self.tokenize)
+        segments, count = list(old), size - start
+        tail = [Postings.of(texts(range(start, size)), count, self.tokenize)]
+        while segments and len(segments[-1]) <= min(count * _MERGE_RATIO, _MERGE_LIMIT - count):
+            tail.insert(0, segments.pop())
+            count += len(tail[0])
+        return *segments, Postings.joined(tail) if tail[1:] else tail[0]
 
     def _matches(self, query: str) -> list["_Match"]:
         repeats = Counter(self.tokenize(query))
@@ -115,8 +115,13 @@ class BM25Index:
         if not self.retired:
             rows, scores = match.candidates(min(k, size))
             return rows + first_id, scores
-        # A segment breaks ties by id, which is not the order of replacements.
-        depth = size if self.order.has_replacements(first_id, first_id + size) else 2 * k
+        if self.order.has_replacements(first_id, first_id + size):
+            # Ties do not go by id here, so all that tie with the k-th stay.
+            scores = match.scores()
+            scores[self.order.slots(np.arange(size) + first_id) < 0] = -1
+            rows = np.flatnonzero(scores >= max(scores[top_k(scores, k)[-1]], 0))
+            return rows + first_id, scores[rows]
+        depth = 2 * k
         while True:
             rows, scores = match.candidates(min(depth, size))
             best = top_k(scores, depth)

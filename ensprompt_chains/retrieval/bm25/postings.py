@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -40,6 +41,24 @@ class Postings:
         bounds = ScoreBounds.of(edges, rows, counts, lengths) if is_large(size) else None
         order = terms.argsort()
         return cls(terms[order], edges[order], edges[order + 1], rows, counts, lengths, bounds)
+
+    @classmethod
+    def joined(cls, segments: Sequence["Postings"]) -> Self:
+        """One small segment with the rows of these, end to end."""
+        first_rows = accumulate(map(len, segments[:-1]), initial=0)
+        terms = np.concatenate([one._term_of_each_posting() for one in segments])
+        rows = np.concatenate(list(map(np.add, (one.rows for one in segments), first_rows)))
+        counts = np.concatenate([one.counts for one in segments])
+        lengths = np.concatenate([one.lengths for one in segments])
+        order = terms.argsort(kind="stable")
+        terms = terms[order]
+        starts = np.flatnonzero(np.append(True, terms[1:] != terms[:-1])[: len(terms)])
+        stops = np.append(starts, len(terms))[1:]
+        return cls(terms[starts], starts, stops, rows[order], counts[order], lengths, None)
+
+    def _term_of_each_posting(self) -> NDArray[np.uint64]:
+        order = self.starts.argsort(kind="stable")
+        return self.terms[order].repeat((self.stops - self.starts)[order])
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:

@@ -33,7 +33,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable ".[local,eval]"
+	$(PIP) --editable ".[local,eval,embedding]"
 	touch $@
 
 .venv/dev.installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -1,0 +1,186 @@
+"""Label tasks: the reference rows, the classifier, probabilities, and the audit."""
+
+import json
+import math
+import random
+
+import pytest
+from fake_models import ScriptedLLM
+from langchain_core.runnables import RunnableLambda
+from sklearn import metrics
+
+from ensprompt_chains import Decision, InputError, classification_chain, load_chain
+from evaluators import compare, dry_run, evaluate, load_findings, load_study, run_study
+
+WORDS = {
+    "billing": ["invoice", "refund", "charge", "price"],
+    "shipping": ["parcel", "courier", "delivery", "tracking"],
+    "account": ["password", "login", "profile", "email"],
+}
+
+
+def tickets(count, start=0):
+    """Half are about billing."""
+    teams = ["billing", "shipping", "billing", "account"]
+    return [
+        {"ticket": f"my {' '.join(random.Random(i).sample(WORDS[team], 2))} no{i}", "team": team}
+        for i in range(start, start + count)
+        for team in [teams[i % 4]]
+    ]
+
+
+@pytest.fixture
+def guesser():
+    return ScriptedLLM(respond=lambda prompt: "shipping")
+
+
+def test_a_plain_comparison_also_tries_the_classifier_and_ships_it(guesser, tmp_path):
+    findings = compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path)
+
+    [table] = findings.tables
+    assert [one.variant for one in findings.results][-2:] == ["err/bm25", "classifier"]
+    assert (table.winner.variant, table.winner.score) == ("classifier", 1)
+    assert {one.name: one.score for one in table.references} == {
+        "majority label": 0.5,
+        "examples alone": 1,
+    }
+    assert [one["variant"] for one in findings.to_dict()["references"]] == [
+        "majority label",
+        "examples alone",
+    ]
+    assert "by their words alone" in " ".join(str(findings).split())
+    calls = len(guesser.seen)
+    chain = load_chain(tmp_path / table.winner.recipe, guesser)
+    assert chain.invoke("a login and password").label == "account"
+    assert len(guesser.seen) <= calls + 1
+
+
+def test_a_rerun_fits_nothing_and_a_report_needs_no_model(guesser, tmp_path):
+    first = compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path)
+    calls = len(guesser.seen)
+
+    assert compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path).results == first.results
+    assert load_findings(tmp_path).results == first.results
+    assert len(guesser.seen) == calls
+
+
+def test_the_verdict_says_when_no_model_beats_the_examples(guesser, tmp_path):
+    findings = compare(tickets(40), guesser, selectors=["bm25"], out=tmp_path)
+
+    assert [one.variant for one in findings.results] == ["vanilla/bm25", "err/bm25"]
+    assert "No model beats the examples alone, which score 100.0" in str(findings)
+    assert "No model beats the examples alone" in (tmp_path / "report.html").read_text()
+    alone = load_chain(tmp_path / findings.references[1].recipe, None)
+    assert alone.invoke("the courier lost my parcel").label == "shipping"
+
+
+def test_no_classifier_is_fitted_on_an_item_that_it_is_asked(guesser):
+    """The labels are noise, so only a leak could score well."""
+    draw = random.Random(0)
+    rows = [{"ticket": f"word{i} other{i}", "team": draw.choice(list(WORDS))} for i in range(90)]
+
+    findings = compare(rows, guesser, selectors=["bm25"], classifier=True)
+
+    assert findings.results[-1].n == 90
+    assert max(findings.results[-1].score, findings.references[1].score) < 0.5
+
+
+def test_a_fit_counts_against_the_limit_of_calls(guesser):
+    findings = compare(tickets(10), guesser, examples=tickets(60, 100), max_calls=50)
+
+    assert len(guesser.seen) == 40
+    assert findings.results[-1].n == 0
+    assert "Its fit takes 60 calls" in " ".join(findings.notes)
+
+
+def test_a_dry_run_counts_the_fit(server, tmp_path):
+    server.respond = lambda prompt: "billing"
+    for name, rows in {"test": tickets(10), "pool": tickets(40, 100)}.items():
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "study.toml").write_text(
+        'models = ["openai:m"]\nclassifier = true\nselectors = ["bm25"]\n'
+        '[[tasks]]\ndata = "test.jsonl"\nexamples = "pool.jsonl"'
+    )
+    study = load_study(tmp_path / "study.toml", model_options={"base_url": server.url})
+
+    assert dry_run(study, tmp_path / "run").calls == 2 * 10 + 40 + 10
+    run_study(study, tmp_path / "run")
+    assert dry_run(study, tmp_path / "run").calls == 0
+
+
+def test_the_classifier_is_refused_where_there_are_no_labels(guesser):
+    rows = [{"question": f"{i} + 1", "answer": i + 1} for i in range(30)]
+    with pytest.raises(InputError, match="closed set of labels"):
+        compare(rows, guesser, classifier=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_label_metrics_equal_scikit_learns(seed):
+    draw, rows, labels = random.Random(seed), tickets(40), sorted(WORDS)
+    weights = {row["ticket"]: [draw.random() for _ in labels] for row in rows}
+    shares = [[one / sum(own) for one in own] for own in weights.values()]
+    decisions = {}
+    for ticket, own in zip(weights, shares, strict=True):
+        ranked = dict(sorted(zip(labels, own, strict=True), key=lambda pair: -pair[1]))
+        decisions[ticket] = Decision(*next(iter(ranked.items())), ranked, used_model=True)
+    chain = RunnableLambda(lambda row: decisions[row["ticket"]])
+    targets, answers = [row["team"] for row in rows], [one.label for one in decisions.values()]
+
+    expected = {
+        "macro_f1": metrics.f1_score(targets, answers, average="macro"),
+        "log_loss": metrics.log_loss(targets, shares),
+        "brier": metrics.brier_score_loss(targets, shares),
+    }
+
+    assert {name: evaluate(chain, rows, metric=name).score for name in expected} == pytest.approx(expected)
+
+
+def test_a_lower_loss_is_better(tmp_path):
+    def respond(prompt):
+        ticket = prompt.rpartition("my ")[2]
+        team = next(team for team, words in WORDS.items() if ticket.split()[0] in words)
+        return team if "Examples with" in prompt else "account"
+
+    findings = compare(tickets(40), ScriptedLLM(respond=respond), selectors=["bm25"], metric="brier")
+
+    [comparison] = findings.comparisons
+    assert (comparison.difference < 0, comparison.verdict) == (True, "better")
+    assert findings.tables[0].winner.variant == "err/bm25"
+    assert "brier (lower is better)" in str(findings)
+
+
+def test_a_benchmark_is_compared_by_the_probabilities_of_a_local_model(smollm, shared_data):
+    findings = compare("csqa", smollm, data_dir=shared_data, limit=4, metric="log_loss")
+
+    assert all(0 < one.score < 3 * math.log(5) for one in findings.results)
+    assert findings.results[0].score != findings.results[1].score
+
+
+def test_evaluate_scores_a_classifier_as_it_is():
+    result = evaluate(classification_chain(None, tickets(60, 100)), tickets(20))
+    assert (result.score, result.answers[:2]) == (1, ["billing", "shipping"])
+
+
+def test_the_report_lists_the_errors_by_label(guesser, tmp_path):
+    compare(tickets(8), guesser, formats=["vanilla"], selectors=["bm25"], out=tmp_path)
+
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("billing: 4 errors") < page.index(tickets(1)[0]["ticket"]) < page.index("account: 2 errors")
+    assert (tmp_path / "figures/labels-1.png").is_file()
+
+
+def test_the_audit_names_a_swapped_label_and_a_conflict(ensprompt, tmp_path):
+    rows = tickets(80)
+    rows[5]["team"] = "account"
+    rows.append({"ticket": rows[0]["ticket"].upper(), "team": "shipping"})
+    path = tmp_path / "tickets.jsonl"
+    path.write_text("\n".join(map(json.dumps, rows)))
+
+    printed = ensprompt("audit", path).stdout
+    found = json.loads(ensprompt("audit", path, "--json").stdout)
+
+    assert {(one["position"], one["suggested"]) for one in found["suspects"]} == {
+        (5, "shipping"),
+        (80, "billing"),
+    }
+    assert "1, 81     billing, shipping" in printed

@@ -2,12 +2,14 @@
 
 import json
 import os
+import warnings
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.messages import (
     BaseMessage,
     convert_to_messages,
@@ -29,6 +31,7 @@ from ensprompt_chains.answers import AnswerKind
 from ensprompt_chains.answers.schemas import JsonSchema, Schema
 from ensprompt_chains.chains.choices import with_choices_from
 from ensprompt_chains.chains.few_shot import few_shot_chain
+from ensprompt_chains.classification.settings import CANDIDATES, ClassifierSettings
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
 from ensprompt_chains.models.backend import Model
@@ -78,6 +81,8 @@ class Recipe(
     max_tokens: PositiveInt | None = None
     #: The file of examples, relative to the recipe's folder.
     pool: str | None = None
+    #: Makes the chain a `classification_chain`, which scores labels and reads no reply.
+    classifier: ClassifierSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -120,6 +125,8 @@ class Recipe(
     @property
     def needs_prompt(self) -> bool:
         """Whether the user's own prompt must be passed again, as parts of it are code."""
+        if self.classifier is not None and self.classifier.shots != "selection":
+            return self.layout is None
         return self.layout is None or self.selection is None
 
     def build(self, selector: ExampleSelector | None, *, prompt: Prompt | None = None) -> Prompt:
@@ -148,10 +155,26 @@ class Recipe(
 
 
 def load_chain(
-    path: str | os.PathLike[str], model: Model | str, *, prompt: Prompt | None = None
+    path: str | os.PathLike[str],
+    model: Model | str | None,
+    *,
+    prompt: Prompt | None = None,
+    embeddings: Embeddings | str | None = None,
+    refit: bool = False,
 ) -> Model:
-    """The chain that a recipe describes, on a model or a name for `load_model`."""
+    """The chain that a recipe describes, on a model or a name for `load_model`.
+
+    `embeddings`, `refit` and a model of None are for a classifier.
+    """
     recipe = Recipe.read(Path(path))
+    if recipe.classifier is not None:
+        from ensprompt_chains.chains.classification import ClassificationChain
+
+        return ClassificationChain.load(
+            recipe, Path(path).parent, model, prompt=prompt, embeddings=embeddings, refit=refit
+        )
+    if model is None:
+        raise InputError(f"The recipe {path} is no classifier, so it needs a model.")
     template = _template(recipe, Path(path), prompt)
     if isinstance(model, str):
         model = load_model(model)
@@ -167,6 +190,15 @@ def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -
 
 
 def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
+    if recipe.classifier is not None:
+        warnings.warn(
+            f"{path} is a classifier, and its prompt alone is less accurate. Use load_chain.",
+            stacklevel=3,
+        )
+        selection = Selection(k=8, input_keys=recipe.classifier.input_keys)
+        recipe = recipe.model_copy(update={"classifier": None, "selection": selection})
+        template = _template(recipe, path, prompt)
+        return template.partial(**{CANDIDATES: ", ".join(recipe.labels or ())})
     if recipe.selection is None:
         return recipe.build(None, prompt=prompt)
     if recipe.pool is None:

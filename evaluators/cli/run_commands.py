@@ -13,13 +13,13 @@ import evaluators
 from ensprompt_chains.errors import InputError
 from evaluators.cli.options import (
     METRICS_HELP,
-    ExampleCount,
     Json,
     MaxCalls,
     ModelArguments,
     Out,
     TaskArguments,
     grouped,
+    labelled,
 )
 
 
@@ -32,25 +32,52 @@ def compare(
         list[str] | None,
         Option(help="fixed, random, bm25, polynomial, coverage, embedding, or two joined by +."),
     ] = None,
-    k: ExampleCount = 4,
+    k: Annotated[
+        list[str] | None, Option("--k", "-k", help="Examples per prompt: 4, or several, as in 2,8.")
+    ] = None,
+    classifier: Annotated[
+        bool | None, Option(help="Try the classifier too; by default, if no variants are named.")
+    ] = None,
+    chains: Annotated[
+        list[str] | None,
+        Option("--chain", help="A whole chain, as LABEL=app.py:chain. The first is the baseline."),
+    ] = None,
     seeds: Annotated[list[str] | None, Option(help="Seeds to average over, such as 0,1,2.")] = None,
+    prices: Annotated[
+        list[str] | None,
+        Option("--price", help="Of a million input and output tokens: LABEL=0.15,0.6. Repeatable."),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        Option(min=0, help="The loss that a cheaper variant may cost; 0.02 by default."),
+    ] = None,
     out: Out = None,
     max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> None:
-    """Compare formats and selectors with Vanilla on one task."""
-    names = model.names()
+    """Compare formats, selectors, instructions, models or chains on one task, and advise."""
+    own = labelled("--chain", chains or (), default=lambda _, reference: reference)
+    models = model.by_label() if model.models or not own else {}
+    names = [*own, *models]  # A price without a label is that of the model in its place.
+    priced = labelled("--price", prices or (), default=lambda n, _: "".join(names[n - 1 : n]))
+    lists: dict[str, Any] = {  # The study splits and checks them.
+        "k": k or 4,
+        "seeds": seeds,
+        "prices": {name: price.split(",") for name, price in priced.items()},
+    }
     with _interruptible(out):
         findings = evaluators.compare(
-            model=names,
+            model=models,
             model_options=model.options(),
-            formats=formats or ("vanilla", "err"),
+            chains=own,
+            formats=formats or None,
             selectors=selectors or (),
-            k=k,
-            seeds=seeds,  # type: ignore[arg-type]  # The study splits and checks them.
+            classifier=classifier,
+            margin=margin,
             out=out,
             max_calls=max_calls,
-            **task.options(),
+            **lists,
+            **task.options(compares_instructions=True),
         )
         _show(findings, as_json=as_json)
 

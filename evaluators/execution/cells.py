@@ -11,18 +11,22 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import convert_to_messages
 from langchain_core.prompt_values import PromptValue, StringPromptValue
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import RunnableBinding, RunnableSequence
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 
-from ensprompt_chains import hold_out
+from ensprompt_chains import ClassificationChain, InputError, hold_out
 from ensprompt_chains.answers.output_parser import ReplyParser
 from ensprompt_chains.concurrency import map_concurrently
 from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, split_at_model
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome, replay
+from evaluators.execution.label_scores import LabelScorer, LabelSpelling
 from evaluators.execution.leaks import check_prompt, checking_prompts
-from evaluators.store.keys import call_key, to_json
+from evaluators.metrics.named import load_metric
+from evaluators.store.keys import ModelKey, ModelKeys, call_key, to_json
+from evaluators.store.recipes import RecipeFiles
 from evaluators.store.rows import Reply
 from evaluators.tasks.task import Task, Variant
 
@@ -58,6 +62,8 @@ class Cell:
     variant: Variant | None = None
     #: Where in `recipes/` the variant is saved, if it is.
     recipe_name: str | None = None
+    #: Whether it is no variant, but shows what the task scores without a model.
+    is_reference: bool = False
     #: The store's ids, once a runner has added the cell.
     id: int = field(default=0, init=False)
     model_id: bytes = field(default=b"", init=False)
@@ -70,6 +76,39 @@ class Cell:
         self.before = Caller(_joined(before)) if before else None
         self.after = Caller(_joined(after)) if after else None
         self.model_name = self.model_name or self.backend.name
+        self.batch_size = self.backend.batch_size
+        if isinstance(self.chain, ClassificationChain):
+            self.batch_size = self.chain.batch_size
+        if self.batch_size > 1:
+            self.concurrency = 1
+        self._spelling = None
+        if self.before and not self.after and load_metric(self.task.metric).needs_probabilities:
+            self._spelling = LabelSpelling(self.task)
+            self.model = Caller(LabelScorer(self.backend))
+
+    def key(self, keys: ModelKeys) -> ModelKey:
+        return keys.of(self.backend.runnable, self.parser.stop)
+
+    def save_recipe(self, files: RecipeFiles) -> str | None:
+        """The recipe's path within the run folder."""
+        return (
+            files.save(self.variant, self.recipe_name)
+            if self.variant and self.recipe_name
+            else None
+        )
+
+    @property
+    def calls_to_prepare(self) -> int:
+        """The calls that `prepare` still has to make."""
+        return 0
+
+    def prepare(self) -> None:
+        """Do what must come before the first item is asked."""
+
+    @property
+    def only_generates(self) -> bool:
+        """Whether any copy of the model could answer its requests."""
+        return type(self) is Cell and self._spelling is None
 
     @property
     def has_own_steps(self) -> bool:
@@ -95,9 +134,12 @@ class Cell:
             for i, one in zip(positions, renderings, strict=True)
         ]
 
+    def count_tokens(self, request: Request) -> int:
+        return self.backend.count_tokens(request.value[0] if self._spelling else request.value)
+
     def ask(self, requests: Sequence[Request]) -> list[Outcome]:
         values = [one.value for one in requests]
-        if type(self.backend) is not Backend:
+        if type(self.backend) is not Backend or isinstance(self.chain, ClassificationChain):
             return self.model.ask(values)
         with self._guarded(requests[0].position):  # Arbitrary code, which takes one at a time.
             return self.model.ask(values)
@@ -142,7 +184,19 @@ class Cell:
             kind, text = "chat", json.dumps(fields, ensure_ascii=False, default=str)
         else:  # Text may not tell two such inputs apart, so each item has a call of its own.
             kind, text = f"item {self.id} {position}", to_json(value)
+        if self._spelling:
+            spelled = self._spelling.of(self.task.items[position], value)
+            kind, value = f"scores of {to_json(spelled)} after {kind}", (value, spelled)
         return Request(position, call_key(self.model_id, kind, text), value, text, *parts)
+
+
+def chain_cell(task: Task, name: str, chain: object, *, concurrency: int = 8) -> Cell:
+    """A user's own chain, as it is."""
+    if not isinstance(chain, Runnable):
+        raise InputError(
+            f"The chain is a {type(chain).__name__}. Give a Runnable, such as a RunnableLambda."
+        )
+    return Cell(task, name, guard_examples(chain), concurrency=concurrency)
 
 
 def in_turns(cells: Sequence[Cell], size: int = TURN) -> Iterator[tuple[Cell, list[int]]]:

@@ -29,6 +29,10 @@ class Prediction:
     given_target: Any = None
     #: Whether the chain raised an error, as opposed to replying without an answer.
     failed: bool = False
+    #: All the answers that a label task allows.
+    labels: Sequence[str] = ()
+    #: Each label's probability, where the chain gives them.
+    probabilities: Mapping[str, float] | None = None
     inputs: Mapping[str, Any] = field(default_factory=dict)
     #: The model's reply before any cleaning; its tool calls or its object if it has no text.
     raw: Any = None
@@ -44,6 +48,10 @@ class Metric(ABC):
     name: str
     #: Whether scores run from 0 to 1 and are shown as percentages.
     is_share: bool = False
+    #: Whether a lower score is better.
+    is_loss: bool = False
+    #: Whether the model is to score every label, and not to write an answer.
+    needs_probabilities: bool = False
     #: Whether an output that is not text is its answer as it stands.
     takes_objects: bool = False
     #: False for a metric of which only stored scores are left.

@@ -8,6 +8,7 @@ from ensprompt_chains.errors import InputError, look_up
 from evaluators.importing import import_object
 from evaluators.metrics.base import Accuracy, Array, FunctionMetric, Metric, MetricLike, Prediction
 from evaluators.metrics.comet import Comet
+from evaluators.metrics.labels import Brier, LogLoss, MacroF1
 from evaluators.metrics.overlap import MicroF1
 from evaluators.metrics.ratings import MeanAbsoluteError
 from evaluators.metrics.surface import BLEU, ChrF
@@ -15,6 +16,9 @@ from evaluators.metrics.surface import BLEU, ChrF
 # (what follows a colon in the name, the target language) -> the metric
 METRICS: dict[str, Callable[[str, str | None], Metric]] = {
     "accuracy": lambda *_: Accuracy(),
+    "macro_f1": lambda *_: MacroF1(),
+    "brier": lambda *_: Brier(),
+    "log_loss": lambda *_: LogLoss(),
     "field_f1": lambda *_: MicroF1("field_f1"),
     "micro_f1": lambda *_: MicroF1(),
     "mae": lambda *_: MeanAbsoluteError(),

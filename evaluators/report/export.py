@@ -57,7 +57,7 @@ def _rows(store: Store, findings: Findings) -> Iterator[dict[str, Any]]:
         # One trial at a time, as a cell's prompts can be larger than memory.
         for cell in (store.cell(cell) for one in table.results for cell in one.cells):
             name, seed = cell.row.variant.name, cell.row.variant.seed
-            about = {"task": table.task, "model": table.model, "variant": name, "seed": seed}
+            about = {"task": table.task, "model": cell.row.model, "variant": name, "seed": seed}
             for position, item in enumerate(items):
                 trial = store.trial(cell.id, position, table.stored_as)
                 if trial and (trial.reply is not None or trial.error is not None):

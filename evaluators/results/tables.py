@@ -1,9 +1,16 @@
-"""Scores and paired comparisons on one task and model."""
+"""Scores, paired comparisons and advice on one task."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evaluators.results.statistics import PairedComparison
+from evaluators.metrics.base import Array
+from evaluators.results.advice import Advice
+from evaluators.results.family import FamilyComparison
+from evaluators.results.labels import LabelOutcomes
+from evaluators.results.scoring import ScoredCell
+from evaluators.results.statistics import Aggregate
+from evaluators.tasks.task import Item
 
 Verdict = Literal["better", "worse", "no detectable difference", "inconclusive"]
 
@@ -35,9 +42,13 @@ class Subject:
     task: str
     model: str
     variant: str
+    #: The variant, after its model's name if the table has it on several models.
+    name: str
     format: str
     selector: str
     cot: bool
+    k: int | None
+    instruction: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +61,15 @@ class Result(Subject, Summary):
     shortened: int
     input_tokens: int
     output_tokens: int
+    #: The mean of input and output tokens together. None if the model reports none.
+    tokens_per_call: float | None
+    #: The median. A batch's time is shared among its calls.
+    seconds_per_call: float | None
+    #: In the currency of the model's prices, if they were given.
+    cost_per_1000_calls: float | None
     seed_scores: dict[int, float]
+    #: By name. A label task has macro-F1 and, for probabilities, their calibration error.
+    other_scores: dict[str, float]
     #: The first seed's recipe, within the run folder.
     recipe: str | None
     #: Whether `load_chain` needs the user's prompt too.
@@ -62,21 +81,61 @@ class Result(Subject, Summary):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison(PairedComparison, Subject):
-    """A variant against its baseline. The verdict rests on `p_value`, which is Holm-corrected."""
+class Comparison(FamilyComparison, Subject):
+    """A variant against its baseline. Its p-value and interval allow for the table's other tests."""
 
     baseline: str
+    #: The baseline's `name`.
+    against: str
     #: Items that some variant has no outcome for.
     left_out: int
-    uncorrected_p_value: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanGain(FamilyComparison):
+    """A comparison's mean over several tasks. `n` counts an item that they share once."""
+
+    model: str
+    metric: str
+    is_share: bool
+    name: str
+    against: str
+    tasks: list[str]
     verdict: Verdict
 
 
 @dataclass(frozen=True)
+class Cheapest:
+    #: None if no variant is shown to be within the margin.
+    name: str | None
+    margin: float
+    #: The field of `Result` that stands for the cost.
+    measure: str
+
+
+@dataclass(frozen=True)
+class ItemScores:
+    """What a table was computed from."""
+
+    items: Sequence[Item]
+    #: By the results' names, a cell for each seed.
+    cells: dict[str, list[ScoredCell]]
+    #: The positions of the items that every variant has an outcome for.
+    shared: list[int]
+    #: By name, a row for each of those items, averaged over the seeds.
+    statistics: dict[str, Array]
+    aggregate: Aggregate
+    #: By name, over all seeds. Empty unless the answers are labels.
+    labels: dict[str, LabelOutcomes]
+
+
+@dataclass(frozen=True)
 class Table:
-    """All variants on one task and model. The first result is the baseline."""
+    """The variants that are compared on one task. The first result is the baseline."""
 
     task: str
+    #: Its model, or its models joined by commas.
     model: str
     metric: str
     signature: str
@@ -86,29 +145,44 @@ class Table:
     is_inconclusive: bool
     #: Whether scores run from 0 to 1 and are shown as percentages.
     is_share: bool
+    #: Whether lower scores are better.
+    is_loss: bool
     is_translation: bool
     results: list[Result]
     #: Each format against Vanilla with the same examples, and each Vanilla against the baseline.
     comparisons: list[Comparison]
-    #: The remaining variants against the baseline, for choosing the winner.
+    #: The remaining variants against the baseline.
     against_baseline: list[Comparison]
+    #: What a label task scores with no model.
+    references: list[Result]
+    #: Each variant against the examples alone, tested apart from the rest.
+    against_examples: list[Comparison]
+    #: None if there is nothing to choose between, or the table is inconclusive.
+    advice: Advice | None
+    #: The variant that costs least among those shown to be within a margin of the best.
+    cheapest: Cheapest | None
     notes: list[str]
+    outcomes: ItemScores = field(repr=False, compare=False)
 
     def comparison(self, result: Result) -> Comparison | None:
-        return next((one for one in self.comparisons if one.variant == result.variant), None)
+        return next((one for one in self.comparisons if one.name == result.name), None)
 
-    @property
-    def winning(self) -> Comparison | None:
-        """The largest gain that was shown over the baseline, if any was."""
-        gains = [
-            one
-            for one in (*self.comparisons, *self.against_baseline)
-            if one.verdict == "better" and one.baseline == self.results[0].variant
-        ]
-        return max(gains, key=lambda one: one.difference, default=None)
+    def result(self, name: str) -> Result:
+        return next(one for one in (*self.results, *self.references) if one.name == name)
 
     @property
     def winner(self) -> Result:
-        """The variant with that gain, or else the baseline."""
-        best = self.winning or self.results[0]
-        return next(one for one in self.results if one.variant == best.variant)
+        """The variant that is advised, or else the baseline."""
+        return self.result(self.advice.variant) if self.advice else self.results[0]
+
+    @property
+    def winner_against_baseline(self) -> Comparison | None:
+        pair = self.winner.name, self.results[0].name
+        every = (*self.comparisons, *self.against_baseline)
+        return next((one for one in every if (one.name, one.against) == pair), None)
+
+    @property
+    def winning(self) -> Comparison | None:
+        """The winner's gain over the baseline, if the items show it."""
+        gain = self.winner_against_baseline
+        return gain if gain and gain.verdict == "better" else None

@@ -214,7 +214,7 @@ class Store:
             f"SELECT trials.position, call, {'prompt' if with_prompts else 'NULL'}, reply,"
             " output, value, cut_off, coalesce(trials.error, calls.error),"
             " coalesce(trials.fault, calls.fault) AS any_fault, input_tokens, output_tokens,"
-            " examples, nouns, dropped, answer, score, statistics"
+            " seconds, examples, nouns, dropped, answer, score, statistics"
             " FROM trials LEFT JOIN calls ON key = call"
             " LEFT JOIN scores ON metric = ?2 AND coalesce(any_fault, reply) IS NOT NULL"
             " AND any_fault IS NOT 'service'"

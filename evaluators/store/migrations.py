@@ -16,6 +16,7 @@ _TO_VERSION_2 = (
     "ALTER TABLE calls ADD cut_off INTEGER",
     "ALTER TABLE calls ADD value TEXT",
     "ALTER TABLE calls ADD message TEXT",
+    "ALTER TABLE calls ADD seconds REAL",
     "ALTER TABLE trials ADD fault TEXT",
     "ALTER TABLE trials ADD output TEXT",
     # Version 1 did not record whose fault an error was. It left the item out, except where `tune`

@@ -27,6 +27,17 @@ class Search(BaseModel, frozen=True):
     earlier_winners: int
 
 
+class Reporting(BaseModel, frozen=True):
+    """The settings that shape a run's tables, and change none of its calls."""
+
+    #: Whether a task's models share one table.
+    compare_models: bool = False
+    #: For a million input and output tokens, by the name of a model or a chain.
+    prices: dict[str, tuple[float, float]] = {}
+    #: The loss that a cheaper variant may cost. By default, two points of a percentage.
+    margin: float | None = None
+
+
 class RunRow(BaseModel, frozen=True):
     title: str
     started: str
@@ -36,6 +47,7 @@ class RunRow(BaseModel, frozen=True):
     cells: list[int]
     notes: list[str]
     search: Search | None = None
+    reporting: Reporting = Reporting()
 
 
 class TaskRow(BaseModel, frozen=True):
@@ -60,6 +72,8 @@ class VariantRow(BaseModel, frozen=True):
     selector: str = ""
     k: int | None = None
     cot: bool = False
+    #: Its name, where the study has several.
+    instruction: str = ""
     seed: int = 0
 
 
@@ -79,6 +93,7 @@ class CellRow(BaseModel, frozen=True):
     recipe: dict[str, Any] | None = None
     recipe_file: str | None = None
     needs_prompt: bool = False
+    is_reference: bool = False
     #: Whether the user's own steps follow the model, so that its reply is not yet the output.
     has_steps_after: bool = False
     #: A digest of the variant's examples or, where code makes the prompts, unique to the run.
@@ -109,6 +124,8 @@ class Reply(NamedTuple):
     message: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    #: How long it took. A batch's time is shared among its calls.
+    seconds: float | None = None
 
 
 class Trial(NamedTuple):
@@ -127,6 +144,7 @@ class Trial(NamedTuple):
     fault: Fault | None
     input_tokens: int | None
     output_tokens: int | None
+    seconds: float | None
     examples: str
     nouns: str
     dropped: int

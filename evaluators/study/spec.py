@@ -1,15 +1,22 @@
-"""A study: tasks x models x selectors x formats x CoT x seeds."""
+"""A study: tasks x models x instructions x selectors x formats x k x CoT x seeds, and chains."""
 
 import os
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from ensprompt_chains import InputError
 from ensprompt_chains.errors import given, validated
@@ -21,6 +28,7 @@ from ensprompt_chains.models.registry import (
     split_at_model,
 )
 from evaluators.metrics.named import import_metrics, names_code
+from evaluators.store.rows import Reporting
 from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
@@ -96,18 +104,59 @@ class ModelOptions(BaseModel, frozen=True, extra="forbid"):
         return cache(lambda length: backend_for(model).with_max_tokens(length) if length else model)
 
 
+def models_from(models: Any, options: Mapping[str, Any]) -> list[ModelOptions]:
+    """From one model, a list of them, or a dict of them by name."""
+    named = (
+        models.items() if isinstance(models, Mapping) else [(None, one) for one in as_list(models)]
+    )
+    return [ModelOptions.of(one, **given({"name": name}) | dict(options)) for name, one in named]
+
+
 class Study(BaseModel, frozen=True, extra="forbid"):
     """Every combination of these is run. Vanilla is always among the formats."""
 
     title: str = ""
     tasks: tuple[TaskOptions, ...] = Field(min_length=1)
-    models: tuple[ModelOptions, ...] = Field(min_length=1)
-    formats: Several[str] = ("vanilla", "err")
-    #: By default, each task's own.
+    models: tuple[ModelOptions, ...] = ()
+    #: Whole chains by name, or where to import them from. The first is the baseline.
+    chains: dict[str, Any] = Field({}, repr=False)
+    #: By name. They replace each task's own.
+    instructions: dict[str, str] = {}
+    #: By default Vanilla and ERR, or with `instructions`, Vanilla alone.
+    formats: Several[str] | None = None
+    #: By default each task's own, or with `instructions`, its last.
     selectors: Several[str] = ()
     cot: OneOrMore[bool] = (False,)
     seeds: OneOrMore[int] = (0,)
-    k: PositiveInt = 4
+    k: OneOrMore[PositiveInt] = (4,)
+    #: Whether to try `classification_chain` too. "auto" tries it where a task suits it.
+    classifier: bool | Literal["auto"] = False
+    #: Whether a task's models share one table. By default, if there are instructions or chains.
+    compare_models: bool | None = None
+    #: For a million input and output tokens, by the name of a model or a chain.
+    prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}
+    #: The loss that a cheaper variant may cost, in the metric's units.
+    margin: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [*(one.label for one in self.models), *self.chains]
+        if not names:
+            raise ValueError("give at least one model or chain")
+        if others := self.prices.keys() - names:
+            raise ValueError(f"`prices` names {sorted(others)}. Use the names {names}")
+        if self.instructions and not self.models:
+            raise ValueError("`instructions` need a model, as a chain has its own")
+        if self.instructions and any(one.instruction for one in self.tasks):
+            raise ValueError("give `instruction` or `instructions`, not both")
+        return self
+
+    @property
+    def reporting(self) -> Reporting:
+        together = bool(self.instructions) if self.compare_models is None else self.compare_models
+        return Reporting(
+            compare_models=together or bool(self.chains), prices=self.prices, margin=self.margin
+        )
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
@@ -145,7 +194,8 @@ def load_study(
     tasks = [shared | one for one in _entries(fields, "tasks", "data")]
     if any("cot" in task for task in tasks):
         raise InputError("`cot` belongs at the top of the study, such as cot = [false, true].")
-    models = _entries(fields, "models", "model") if model is None or fields.get("models") else []
+    lists_models = fields.get("models") or (model is None and not fields.get("chains"))
+    models = _entries(fields, "models", "model") if lists_models else []
     if model is not None:  # One of the file's own models keeps its settings.
         models = [
             one
@@ -161,6 +211,8 @@ def load_study(
         ModelOptions.of(**(one if model else _model_beside(folder, one)) | settings)
         for one in models
     ]
+    if isinstance(chains := fields.get("chains"), dict):
+        fields["chains"] = {name: _code_beside(folder, one) for name, one in chains.items()}
     return Study.of(**fields)
 
 
@@ -207,6 +259,10 @@ def _beside(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
         for key in ("data", "examples", "data_dir", "references", "schema")
         if key in task
     }
+
+
+def _code_beside(folder: Path, reference: Any) -> Any:
+    return str(folder / reference) if ".py:" in str(reference) else reference
 
 
 def _model_beside(folder: Path, entry: dict[str, Any]) -> dict[str, Any]:

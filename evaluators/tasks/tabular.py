@@ -23,6 +23,8 @@ _TARGET = "\0target"
 # With a limit on the items, a data set with millions of rows is not read whole. These sizes do
 # not follow the limit, so that a larger one still extends a smaller one.
 _POOL_SAMPLE, _TEST_SAMPLE = 100_000, 20_000
+# A file of up to this many rows is not halved: each row is held out of its own prompt.
+_MAX_ROWS_LEFT_ONE_OUT = 200
 
 
 def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
@@ -64,7 +66,10 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     notes += [note for source in (table, example_table) if source for note in source.notes]
     if table.split:
         notes.append(f"The test items are the {table.split} split.")
-    if is_split:
+    if is_split and len(test) <= _MAX_ROWS_LEFT_ONE_OUT:
+        pool = test
+        notes.append("Every row is tested, with the other rows as its examples.")
+    elif is_split:
         total, (test, pool) = len(test), _halves(test, columns, options.seed)
         notes.append(f"Seed {options.seed} set {len(pool)} of the {total} rows aside as examples.")
     elif not needs_pool:
@@ -96,6 +101,8 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
             max_tokens=longest // 2 if longest // 2 > DEFAULT_MAX_TOKENS else None,
         ),
         answer_field=columns.target,
+        answer_key=columns.answer,
+        instruction=options.instruction,
         selectors=() if own else ("random", "bm25"),
         sources={"own": OwnExamples(own_examples, options.prompt)} if own else {},
         notes=notes,

@@ -47,7 +47,8 @@ def open_runner(folder: Path | None, tasks: Sequence[Task]) -> Iterator["Runner"
     with Metrics() as metrics:
         by_name = {task.name: task for task in tasks}
         names = {
-            name: metrics.add(one.metric, one.target_language) for name, one in by_name.items()
+            name: [metrics.add(m, one.target_language) for m in (one.metric, *one.other_metrics)]
+            for name, one in by_name.items()
         }
         with open_store(folder, to_run=True) as store:
             yield Runner(store, folder, metrics, names)
@@ -57,7 +58,11 @@ class Runner:
     """`run` does it all. A search, which chooses its calls as it goes, uses the steps."""
 
     def __init__(
-        self, store: Store, folder: Path | None, metrics: Metrics, metric_names: dict[str, str]
+        self,
+        store: Store,
+        folder: Path | None,
+        metrics: Metrics,
+        metric_names: dict[str, list[str]],
     ) -> None:
         self.store, self.folder = store, folder
         self._metrics, self._metric_names = metrics, metric_names
@@ -121,6 +126,7 @@ class Runner:
             started=self._started,
             versions={"python": platform.python_version(), **installed},
             signatures={cell.task.name: self.scorer(cell.task).metric.signature for cell in cells},
+            other_metrics={task: names[1:] for task, names in self._metric_names.items()},
             cells=[cell.id for cell in cells],
             notes=[*notes, *filter(None, map(self._note_on_model, models))],
             search=search,
@@ -159,7 +165,7 @@ class Runner:
             self.store.commit()
 
     def scorer(self, task: Task) -> Scorer:
-        name = self._metric_names[task.name]
+        name = self._metric_names[task.name][0]
         metric = self._metrics.get(name, task.target_language)
         return Scorer(self.store, metric, name, objects=self._objects)
 
@@ -199,7 +205,7 @@ class Runner:
         row = CellRow(
             variant=VariantRow(name=cell.name),
             model=cell.model_name,
-            metric=self._metric_names[cell.task.name],
+            metric=self._metric_names[cell.task.name][0],
             parser=ParserRow(**cell.parser.model_dump()),
             is_reference=cell.is_reference,
             has_steps_after=cell.after is not None,

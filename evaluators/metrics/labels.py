@@ -7,6 +7,7 @@ import numpy as np
 
 from ensprompt_chains import InputError
 from evaluators.metrics.base import Array, Metric, Prediction
+from evaluators.metrics.overlap import compared_parts
 
 # No one answer can cost more than this, or a single confident slip would decide the mean.
 _MIN_PROBABILITY = 1e-6
@@ -25,12 +26,11 @@ class MacroF1(Metric):
         columns = {label: i for one in predictions[:1] for i, label in enumerate(one.labels)}
         rows = np.zeros((len(predictions), 2, len(columns)))
         for row, one in zip(rows, predictions, strict=True):
-            is_right = one.answer in one.references
-            for label in {
-                one.answer,
-                one.answer if is_right else one.references[0],
-            } & columns.keys():
-                row[:, columns[str(label)]] = is_right, 1 + is_right
+            given, wanted = compared_parts(one)
+            for counts, parts in zip(row, (given & wanted, given + wanted), strict=True):
+                for (label, _), count in parts.items():
+                    if label in columns:
+                        counts[columns[label]] = count
         return rows.reshape(len(rows), -1)
 
     def aggregate(self, totals: Array, count: int) -> Array:

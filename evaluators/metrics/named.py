@@ -42,6 +42,13 @@ def load_metric(metric: MetricLike, *, language: str | None = None) -> Metric:
     return look_up("metric", name.lower(), METRICS)(argument, language)
 
 
+def listed(metrics: Any) -> list[Any]:
+    """From one metric, several or None."""
+    if isinstance(metrics, list | tuple):
+        return list(metrics)
+    return [] if metrics is None else [metrics]
+
+
 def names_code(metric: object) -> bool:
     """Whether a metric is named as `module:function` or `file.py:function`."""
     name, colon, _ = metric.partition(":") if isinstance(metric, str) else ("", "", "")

@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from evaluators.metrics.base import Array, Metric, Prediction
 Parts = Counter[tuple[str, Hashable]]
 
 
-class PartScore(NamedTuple):
+@dataclass(frozen=True)
+class PartScore:
     """One field or label, over all items."""
 
     name: str

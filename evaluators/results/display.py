@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evaluators.results import text
+from evaluators.results.other_text import field_rows, other_cells, other_headings
 from evaluators.results.tables import MeanGain, Table
 from evaluators.terminal import columns, printable
 
+_MAX_FIELDS = 12
 _COUNTS = {"unparsed": "unparsed", "cut_off": "cut off", "rejected": "rejected", "errors": "failed"}
 
 
@@ -44,6 +46,8 @@ def blocks(
         yield _scores(table)
         if table.comparisons:
             yield _gains(table)
+        if rows := field_rows(table, limit=_MAX_FIELDS):
+            yield Grid(rows, "<" + ">" * (len(rows[0]) - 1))
         signature = [f"Metric: {table.signature}"] * (table.signature != table.metric)
         if own := [*table.notes, *signature]:
             yield "\n".join(own)
@@ -123,12 +127,14 @@ def _scores(table: Table) -> Grid:
         for name, title in _COUNTS.items()
         if any(getattr(one, name) for one in results) or name == "unparsed"
     }
-    header = ["variant", "n", text.heading(table), *counts.values(), *measures.values()]
+    header = ["variant", "n", text.heading(table), *other_headings(table)]
+    header += [*counts.values(), *measures.values()]
     rows = [
         [
             one.name if one in table.results else f"({one.name})",
             one.n,
             text.score(one, table),
+            *other_cells(one, table),
             *(getattr(one, name) for name in counts),
             *(text.cost(one, name) if one in table.results else "-" for name in measures),
         ]

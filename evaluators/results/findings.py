@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ensprompt_chains.errors import InputError, require
 from evaluators.metrics.base import MetricLike
-from evaluators.metrics.named import Metrics, is_custom
+from evaluators.metrics.named import Metrics, is_custom, listed
 from evaluators.results.comparisons import tabulate
 from evaluators.results.display import as_html, as_text, blocks
 from evaluators.results.items import item_rows
 from evaluators.results.means import over_tasks
+from evaluators.results.other_scores import USUAL_METRICS, Scoring, with_other_scores
 from evaluators.results.scoring import ScoredCell, Scorer
 from evaluators.results.tables import Comparison, MeanGain, Result, Table
 from evaluators.store.database import NotBegunError, Store, open_store
 from evaluators.store.rows import Reporting, RunRow, StoredCell
+from evaluators.tasks.task import Item
 
 if TYPE_CHECKING:
     import pandas
@@ -89,7 +91,10 @@ def _as_dict(result: Result) -> dict[str, Any]:
 
 
 def load_findings(
-    folder: str | os.PathLike[str], *, metric: MetricLike | None = None, run: int | None = None
+    folder: str | os.PathLike[str],
+    *,
+    metric: MetricLike | Sequence[MetricLike] | None = None,
+    run: int | None = None,
 ) -> Findings:
     """Read the answers out of a run's stored replies again, and score them. Loads no model.
 
@@ -114,7 +119,7 @@ def read_findings(
     run: RunRow,
     folder: Path | None,
     metrics: Metrics,
-    metric: MetricLike | None = None,
+    metric: MetricLike | Sequence[MetricLike] | None = None,
     *,
     objects: Mapping[Any, Any] | None = None,
     notes: Sequence[str] = (),
@@ -124,23 +129,41 @@ def read_findings(
     for cell in map(store.cell, run.cells):
         by_task.setdefault(cell.task.name, []).append(cell)
     tables, every = [], []
+    asked = listed(metric)
     for cells in by_task.values():
         task, items = cells[0].task, store.items(cells[0].task_id)
-        name = cells[0].row.metric if metric is None else metrics.add(metric, task.target_language)
+        names = [metrics.add(one, task.target_language) for one in asked]
+        name, *others = names or [cells[0].row.metric, *run.other_metrics.get(task.name, ())]
         scorer = Scorer(store, metrics.get(name, task.target_language), name, objects or {})
-        signature = run.signatures[task.name] if metric is None else scorer.metric.signature
-        stored_as = name if is_custom(name) else signature
-        if metric is not None and is_custom(name):  # It may share the name of the run's own.
-            stored_as = f"again:{name}"
+        signature = scorer.metric.signature if asked else run.signatures[task.name]
+        # A function that is given again may share the name of the run's own.
+        again = "again:" * bool(asked)
+        stored_as = again + name if is_custom(name) else signature
         scored = [scorer.score(cell, items, stored_as) for cell in cells]
+        beside = {
+            other.removeprefix("custom:"): _scoring(
+                replace(scorer, metric=metrics.get(other, task.target_language), name=other),
+                items,
+                again,
+            )
+            for other in (*others, *USUAL_METRICS.get(task.kind, ()))
+            if other != name
+        }
         tables += [
-            tabulate(group, items, scorer.metric, signature, stored_as, run.reporting)
+            with_other_scores(
+                tabulate(group, items, scorer.metric, signature, stored_as, run.reporting), beside
+            )
             for group in _by_table(scored, run.reporting)
         ]
         every += scored
     models = list(dict.fromkeys(table.model for table in tables))
     tables.sort(key=lambda table: models.index(table.model))
     return Findings(tables, run, folder, [*run.notes, *notes]), every
+
+
+def _scoring(scorer: Scorer, items: Sequence[Item], prefix: str) -> Scoring:
+    stored_as = prefix + scorer.name if is_custom(scorer.name) else scorer.metric.signature
+    return scorer.metric, lambda cell: scorer.score(cell, items, stored_as)
 
 
 def _by_table(cells: Sequence[ScoredCell], reporting: Reporting) -> list[list[ScoredCell]]:

@@ -11,9 +11,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from ensprompt_chains import Decision, EnspromptError, InputError
+from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.answers.output_parser import ReplyParser
 from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.metrics.named import is_custom
+from evaluators.results.structured import structured_answer
 from evaluators.store.database import Store
 from evaluators.store.keys import to_json
 from evaluators.store.rows import StoredCell, TaskRow, Trial
@@ -110,9 +112,21 @@ class Scorer:
 
     def _output(self, cell: StoredCell, trial: Trial) -> Any:
         encoded = trial.output or trial.value
+        if encoded is None and cell.task.kind == "tool_calls" and (calls := self._calls(trial)):
+            return calls
         stored = trial.reply if encoded is None else json.loads(encoded)
         live = stored if isinstance(stored, str) else self.objects.get(trial.call, stored)
         return self.objects.get((cell.id, trial.position), live)
+
+    def _calls(self, trial: Trial) -> Any:
+        """The tool calls of a message that has text too."""
+        reply = self.store.reply(trial.call) if trial.call else None
+        return json.loads(reply.message).get("tool_calls") if reply and reply.message else None
+
+    def _raw(self, trial: Trial) -> Any:
+        if trial.value is None:
+            return trial.reply
+        return self.objects.get(trial.call, json.loads(trial.value))
 
     def _statistics(
         self,
@@ -136,12 +150,14 @@ class Scorer:
                 Prediction(
                     source="\n".join(map(str, items[i].inputs.values())),
                     answer=answers[i],
-                    target=items[i].target,
+                    target=items[i].accepted,
                     kind=cell.task.kind,
                     given_target=items[i].given_target,
                     failed=trial.fault is not None,
                     labels=_labels(cell.task),
                     probabilities=probabilities.get(i),
+                    inputs=items[i].inputs,
+                    raw=self._raw(trial),
                 )
                 for i, trial in new.items()
             ]
@@ -204,8 +220,13 @@ class _Reader:
     def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
         """The answer, and `cut_off` or `unparsed` if it is incomplete or missing."""
         if not isinstance(output, str | None):
-            if self._takes_objects:
+            # A decision of our own classifier is not what the user's function was written for.
+            is_ours = self._cell.row.is_reference or self._cell.row.recipe is not None
+            if self._takes_objects and not (is_ours and _as_decision(output)):
                 return output, None
+            if ANSWER_KINDS[self._cell.task.kind or "text"].from_value and not _as_decision(output):
+                answer = structured_answer(output, self._cell.task, item)
+                return answer, None if answer else "unparsed"
             output = self._answer_in(output, item)
         # The user's own steps may have taken a whole answer out of a reply that was cut off.
         is_raw = output is None or output.strip() == (trial.reply or "").strip()

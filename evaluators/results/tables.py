@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evaluators.metrics.base import Array
+from evaluators.metrics.overlap import PartScore
 from evaluators.results.advice import Advice
 from evaluators.results.family import FamilyComparison
 from evaluators.results.labels import LabelOutcomes
@@ -33,6 +34,10 @@ class Summary:
     rejected: int
     #: Faults of the service, such as timeouts. Only these items are left out.
     errors: int
+    #: By name: the later metrics that were asked for, and those that suit the kind of answer.
+    other_scores: dict[str, float]
+    #: For objects and tool calls each field's scores, and for label sets each label's.
+    by_field: list[PartScore] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +73,6 @@ class Result(Subject, Summary):
     #: In the currency of the model's prices, if they were given.
     cost_per_1000_calls: float | None
     seed_scores: dict[int, float]
-    #: By name. A label task has macro-F1 and, for probabilities, their calibration error.
-    other_scores: dict[str, float]
     #: The first seed's recipe, within the run folder.
     recipe: str | None
     #: Whether `load_chain` needs the user's prompt too.
@@ -163,6 +166,8 @@ class Table:
     cheapest: Cheapest | None
     notes: list[str]
     outcomes: ItemScores = field(repr=False, compare=False)
+    #: The results' `other_scores` that are shown, and whether each is a share.
+    other_metrics: dict[str, bool] = field(default_factory=dict)
 
     def comparison(self, result: Result) -> Comparison | None:
         return next((one for one in self.comparisons if one.name == result.name), None)

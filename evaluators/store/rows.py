@@ -44,6 +44,8 @@ class RunRow(BaseModel, frozen=True):
     versions: dict[str, str]
     #: Each task's metric signature, by the task's name.
     signatures: dict[str, str]
+    #: The stored names of the metrics after each task's first.
+    other_metrics: dict[str, list[str]] = {}
     cells: list[int]
     notes: list[str]
     search: Search | None = None

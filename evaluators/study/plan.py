@@ -15,7 +15,6 @@ from evaluators.execution.fitted import (
     reference_cells,
 )
 from evaluators.importing import import_object
-from evaluators.metrics.named import load_metric
 from evaluators.store.recipes import file_name, recipe_name
 from evaluators.study.spec import MAX_VARIANTS, ModelOptions, Study
 from evaluators.tasks.loading import task_from
@@ -96,7 +95,6 @@ def _plan_task(
         options.model_copy(update={name: value for name, value in changes.items() if value}),
         needs_pool=pooled if study.models else options.examples is not None,
     )
-    load_metric(task.metric, language=task.target_language)  # A wrong name fails now.
     if not study.models:
         return _PlannedTask(task, layout, [], None)
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ensprompt_chains import InputError
+from evaluators.metrics.base import MetricLike, Prediction
+from evaluators.metrics.named import judges_whole_reply, load_metric
 from evaluators.tasks.benchmarks import BENCHMARKS, benchmark_task
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
@@ -39,7 +41,18 @@ def task_from(options: TaskOptions, *, needs_pool: bool = True) -> Task:
 def _with_metrics(task: Task, options: TaskOptions) -> Task:
     if options.metrics:
         task.metric, *task.other_metrics = options.metrics
+    for metric in options.metrics:
+        _try_out(metric, task)
     return task
+
+
+def _try_out(name: MetricLike, task: Task) -> None:
+    """A wrong name, or a metric that does not suit the answers, fails before any call."""
+    metric = load_metric(name, language=task.target_language)
+    if isinstance(name, str) and not judges_whole_reply(name) and not metric.needs_probabilities:
+        target, labels = task.items[0].target, task.labels or ()
+        labels = ("no", "yes") if task.kind == "yes_no" else labels
+        metric.statistics([Prediction("", target, target, task.kind, labels=labels)])
 
 
 def _load(options: TaskOptions, *, needs_pool: bool) -> Task:

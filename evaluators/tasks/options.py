@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SkipValidat
 
 from ensprompt_chains import AnswerKind, InputError
 from ensprompt_chains.errors import given, unknown, validated
+from evaluators.metrics.named import listed
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda one: (one,) if isinstance(one, str) else one)
@@ -66,9 +67,7 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
 
     @property
     def metrics(self) -> list[Any]:
-        if isinstance(self.metric, list | tuple):
-            return list(self.metric)
-        return [] if self.metric is None else [self.metric]
+        return listed(self.metric)
 
     def refuse(self, *names: str, because: str) -> None:
         """Raise if any of these options was given, so that none is silently ignored."""

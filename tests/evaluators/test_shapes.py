@@ -5,6 +5,7 @@ import json
 import random
 import re
 import uuid
+from dataclasses import astuple
 
 import pandas as pd
 import pytest
@@ -108,7 +109,7 @@ def test_a_label_set_is_right_in_any_order_and_wrong_with_one_more(saved, spell)
     assert result_of(rows, replying([", ".join(one[::-1]) for one in SETS])).score == 1
     padded = result_of(rows, replying([", ".join([*one, "pride"]) for one in SETS]))
     assert padded.score == 0
-    assert padded.other_scores["micro_f1"].score == pytest.approx(2 * 9 / (9 + 15))
+    assert padded.other_scores["micro_f1"] == pytest.approx(2 * 9 / (9 + 15))
 
 
 def test_set_f1_is_scikit_learns():
@@ -120,7 +121,7 @@ def test_set_f1_is_scikit_learns():
     assert result.score == pytest.approx(metrics.accuracy_score(*marks))
     for average in ("micro", "macro"):
         expected = metrics.f1_score(*marks, average=average)
-        assert result.other_scores[f"{average}_f1"].score == pytest.approx(expected)
+        assert result.other_scores[f"{average}_f1"] == pytest.approx(expected)
 
 
 def test_objects_are_shown_and_scored_as_json(saved):
@@ -139,13 +140,13 @@ def test_fields_earn_partial_credit_and_invalid_output_none(tmp_path):
     findings = compare(table(OBJECTS), replying(replies), examples=table(OBJECTS), **ONE_VARIANT)
     (result,) = findings.results
     assert (result.score, result.unparsed) == (pytest.approx(1 / 3), 8)
-    assert result.other_scores["field_f1"].score == pytest.approx(2 * 2 / (3 + 4))
-    assert [tuple(one) for one in result.by_field] == [
+    assert result.other_scores["field_f1"] == pytest.approx(2 * 2 / (3 + 4))
+    assert [astuple(one) for one in result.by_field] == [
         ("days", 16, 1, 0.5, pytest.approx(2 / 3)),
         ("city", 8, 0, 0, 0),
         ("metric", 8, 1, 1, 1),
     ]
-    assert re.search(r"\ndays +16 +66\.7", str(findings))
+    assert re.search(r"\ndays +16 +100\.0 +50\.0 +66\.7", str(findings))
 
 
 class Forecast(BaseModel):
@@ -256,7 +257,7 @@ def test_ratings_have_their_mean_absolute_error(saved):
     rows = saved(table([1, 2, 3, 4, 5], "stars", 20))
     result = result_of(rows, replying(["1/5", "I rate it 4.", "3", "no idea", "4 stars"]))
     assert result.score == pytest.approx(2 / 5)
-    assert result.other_scores["mae"].score == pytest.approx((0 + 2 + 0 + 3 + 1) / 5)
+    assert result.other_scores["mae"] == pytest.approx((0 + 2 + 0 + 3 + 1) / 5)
 
 
 def test_a_lower_error_is_better():
@@ -338,11 +339,11 @@ def test_the_first_metric_decides_and_the_others_are_shown(rows, likes_headings,
     options = {"selectors": "bm25", "out": tmp_path}
     findings = compare(rows, likes_headings, metric=[is_red, "accuracy"], **options)
     assert findings.comparisons[0].verdict == "worse"
-    assert findings.results[1].other_scores["accuracy"].score == 1
+    assert findings.results[1].other_scores["accuracy"] == 1
     findings = compare(rows, likes_headings, metric=["accuracy", is_red], **options)
     assert findings.comparisons[0].verdict == "better"
     assert "is_red" in str(findings)
-    assert load_findings(tmp_path).results[0].other_scores["is_red"].score == 1
+    assert load_findings(tmp_path).results[0].other_scores["is_red"] == 1
 
 
 def test_a_function_can_ask_for_the_inputs_and_the_raw_reply():
@@ -375,7 +376,7 @@ def test_metrics_on_the_command_line(ensprompt, sheet, server, own_metric, suffi
     done = ensprompt("compare", sheet, *model, *metrics, "--limit", 6, "--json", "--out", "run")
     for printed in (done, ensprompt("report", "run", *metrics, "--json")):
         result = json.loads(printed.stdout)["results"][0]
-        assert (result["score"], result["other_scores"]["accuracy"]["score"]) == (0.5, 1)
+        assert (result["score"], result["other_scores"]["accuracy"]) == (0.5, 1)
 
 
 def test_a_study_runs_code_only_if_it_is_allowed(ensprompt, sheet, server, own_metric, tmp_path):

@@ -43,7 +43,7 @@ class ClassifierSettings(BaseModel, frozen=True, extra="forbid"):
     shots: Literal["auto", "fixed", "nearest", "selection", "prompt"] = "auto"
     max_calls: PositiveInt | None = None
     skip_sure: bool | None = None
-    accuracy: float | None = Field(None, gt=0, lt=1)
+    accuracy: float | None = Field(default=None, gt=0, lt=1)
     seed: int = 0
     #: None until it is fitted.
     calibration: Calibration | None = None

@@ -61,7 +61,7 @@ class ClassifierCell(Cell):
         """It is written once it is fitted, under a name that no other fit has."""
         name = f"recipes/{self.recipe_name}-{self.model_id.hex()[:8]}.json"
         self._path = files.folder and files.folder / name
-        return self._path and name
+        return name if self._path else None
 
     @property
     def calls_to_prepare(self) -> int:

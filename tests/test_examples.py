@@ -3,6 +3,8 @@
 import json
 import re
 import runpy
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -100,3 +102,17 @@ def test_classify(run):
 
     assert "I was charged twice. billing" in printed
     assert printed.endswith("Hello? front desk\n")
+
+
+def test_the_sql_metric_compares_rows_and_only_reads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SQL_DATABASE", "a.sqlite")
+    with closing(sqlite3.connect("a.sqlite")) as database:
+        database.executescript("CREATE TABLE t (n); INSERT INTO t VALUES (1), (2);")
+    same_rows = runpy.run_path(str(EXAMPLES / "sql_metric.py"))["same_rows"]
+    endless = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT count(*) FROM r"
+
+    for wrong in ("", "SELECT 1", "DELETE FROM t", "VACUUM INTO 'b.sqlite'", endless):
+        assert not same_rows(wrong, "SELECT n FROM t")
+    assert same_rows("SELECT 2 UNION ALL SELECT 1", "SELECT n FROM t")
+    assert [one.name for one in tmp_path.iterdir()] == ["a.sqlite"]

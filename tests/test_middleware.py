@@ -1,5 +1,6 @@
 import asyncio
 
+import pandas as pd
 import pytest
 from fake_models import ScriptedChat
 from langchain.agents import create_agent
@@ -101,3 +102,15 @@ def test_what_an_agent_cannot_fill_is_refused():
         FewShotMiddleware(STOCK, prefix="{tone}")
     with pytest.raises(InputError, match="example_prompt"):
         FewShotMiddleware([{"a": 1, "b": 2, "c": 3}])
+
+
+@pytest.mark.parametrize("source", [list, pd.DataFrame, BM25ExampleSelector])
+def test_a_chat_log_is_shown_with_its_earlier_turns(source):
+    turns = [("user", "Hi"), ("assistant", "Hello"), ("user", "My login"), ("assistant", "LOGIN")]
+    logs = [{"messages": [{"role": role, "content": text} for role, text in turns]}]
+    model = ScriptedChat()
+    agent = create_agent(model, middleware=[FewShotMiddleware(source(logs), format="vanilla")])
+
+    agent.invoke({"messages": ["login?"]})
+
+    assert [one.text for one in model.seen[-1]] == ["Hi", "Hello", "My login", "LOGIN", "login?"]

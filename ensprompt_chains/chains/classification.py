@@ -24,7 +24,7 @@ from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
-from ensprompt_chains.files import read_examples
+from ensprompt_chains.files import as_examples, read_examples
 from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, create_model, split_at_model
 from ensprompt_chains.selectors.adapters import ListedExamples
@@ -68,7 +68,9 @@ def classification_chain(
     if prompt is not None and instruction is not None:
         raise InputError("Both `prompt` and `instruction` are given. Put the one in the other.")
     examples = list(
-        read_examples(examples) if isinstance(examples, str | os.PathLike) else examples
+        read_examples(examples)
+        if isinstance(examples, str | os.PathLike)
+        else as_examples(examples)
     )
     input_keys, target = fields_for(examples, input_keys, target)
     settings = _settings(

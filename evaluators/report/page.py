@@ -23,6 +23,7 @@ from evaluators.report.overview import Overview, condition
 from evaluators.results import text
 from evaluators.results.display import mean_grid
 from evaluators.results.findings import Findings
+from evaluators.results.other_text import field_rows, other_cells, other_headings
 from evaluators.results.statistics import ALPHA
 from evaluators.results.tables import Comparison, Table
 from evaluators.store.database import Store, open_store
@@ -164,8 +165,11 @@ def _environment() -> Environment:
     helpers = (
         condition,
         counted,
+        field_rows,
         mean_grid,
         named,
+        other_cells,
+        other_headings,
         share,
         extent,
         error_bar_positions,

@@ -137,7 +137,9 @@ def test_objects_are_shown_and_scored_as_json(saved):
 
 def test_fields_earn_partial_credit_and_invalid_output_none(tmp_path):
     replies = ['{"city": "Bern", "days": 3, "metric": true}', "{}", '{"days": "1"}']
-    findings = compare(table(OBJECTS), replying(replies), examples=table(OBJECTS), **ONE_VARIANT)
+    findings = compare(
+        table(OBJECTS), replying(replies), examples=table(OBJECTS), out=tmp_path, **ONE_VARIANT
+    )
     (result,) = findings.results
     assert (result.score, result.unparsed) == (pytest.approx(1 / 3), 8)
     assert result.other_scores["field_f1"] == pytest.approx(2 * 2 / (3 + 4))
@@ -147,6 +149,7 @@ def test_fields_earn_partial_credit_and_invalid_output_none(tmp_path):
         ("metric", 8, 1, 1, 1),
     ]
     assert re.search(r"\ndays +16 +100\.0 +50\.0 +66\.7", str(findings))
+    assert re.search(r"<td>days<td[^>]*>16.*66\.7", (tmp_path / "report.html").read_text())
 
 
 class Forecast(BaseModel):
@@ -258,6 +261,14 @@ def test_ratings_have_their_mean_absolute_error(saved):
     result = result_of(rows, replying(["1/5", "I rate it 4.", "3", "no idea", "4 stars"]))
     assert result.score == pytest.approx(2 / 5)
     assert result.other_scores["mae"] == pytest.approx((0 + 2 + 0 + 3 + 1) / 5)
+
+
+@pytest.mark.parametrize("metric", ["mae", "field_f1", "macro_f1", "os:getcwd"])
+def test_a_metric_that_cannot_apply_fails_before_any_call(metric):
+    model = replying(["x"])
+    with pytest.raises(InputError, match=metric):
+        compare(table(["x", "y"]), model, kind="text", metric=["accuracy", metric])
+    assert not model.seen
 
 
 def test_a_lower_error_is_better():

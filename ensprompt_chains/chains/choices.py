@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableParallel, RunnableSequence
+from langchain_core.runnables import RunnableParallel, RunnableSequence
 
 from ensprompt_chains.answers.options import option_texts
 
 
-def with_choices_from(key: str, chain: Any) -> Runnable[Any, Any]:
+def with_choices_from(key: str, chain: Any) -> RunnableSequence[Any, Any]:
     """A `few_shot_chain` of the kind `choice` that also knows an option by its text."""
     *steps, parser = chain.steps
 

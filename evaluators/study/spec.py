@@ -174,7 +174,7 @@ def load_study(
 ) -> Study:
     """Read a study file, or one of `PAPER_STUDIES`. The other arguments override it.
 
-    A metric that the file names as `module:function` is imported only with `allow_code`.
+    A metric or chain that the file names as `module:name` is imported only with `allow_code`.
     """
     try:
         fields = tomllib.loads(
@@ -212,6 +212,11 @@ def load_study(
         for one in models
     ]
     if isinstance(chains := fields.get("chains"), dict):
+        if chains and not allow_code:
+            raise InputError(
+                f"The chains in {path} are code. If you trust it, add --allow-code "
+                "(in Python, `allow_code=True`)."
+            )
         fields["chains"] = {name: _code_beside(folder, one) for name, one in chains.items()}
     return Study.of(**fields)
 

@@ -205,7 +205,7 @@ class Task:
 
     @property
     def has_built_in_metrics(self) -> bool:
-        return isinstance(self.metric, str)
+        return all(isinstance(one, str) for one in (self.metric, *self.other_metrics))
 
     @property
     def labelled_examples(self) -> Examples:
@@ -237,6 +237,8 @@ class Task:
         selection, examples = source.pick(
             self.pool, self.selection.replace(k=k, seed=seed), selector
         )
+        if selection and selection.spread is True and self.answer_field:
+            selection = selection.replace(spread=self.answer_field)
         changes = {
             "format": format,
             "selection": selection,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -42,6 +43,24 @@ class Postings:
         return cls(terms[order], edges[order], edges[order + 1], rows, counts, lengths, bounds)
 
     @classmethod
+    def joined(cls, segments: Sequence["Postings"]) -> Self:
+        """One small segment with the rows of these, end to end."""
+        first_rows = accumulate(map(len, segments[:-1]), initial=0)
+        terms = np.concatenate([one._term_of_each_posting() for one in segments])
+        rows = np.concatenate(list(map(np.add, (one.rows for one in segments), first_rows)))
+        counts = np.concatenate([one.counts for one in segments])
+        lengths = np.concatenate([one.lengths for one in segments])
+        order = terms.argsort(kind="stable")
+        terms = terms[order]
+        starts = np.flatnonzero(np.append(True, terms[1:] != terms[:-1])[: len(terms)])
+        stops = np.append(starts, len(terms))[1:]
+        return cls(terms[starts], starts, stops, rows[order], counts[order], lengths, None)
+
+    def _term_of_each_posting(self) -> NDArray[np.uint64]:
+        order = self.starts.argsort(kind="stable")
+        return self.terms[order].repeat((self.stops - self.starts)[order])
+
+    @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         own, extra = dict(arrays), [name for name in ScoreBounds._fields if name in arrays]
         bounds = ScoreBounds(*map(own.pop, extra)) if extra else None
@@ -68,6 +87,17 @@ class Postings:
         at = self.terms[:-1].searchsorted(terms)
         starts = self.starts[at]
         return starts, (self.stops[at] - starts) * (self.terms[at] == terms)
+
+    def rows_with(self, terms: NDArray[np.uint64], length: int) -> Ints:
+        """The rows of this length that hold all these terms."""
+        if not len(terms):
+            return np.flatnonzero(self.lengths == length)
+        spans = sorted(zip(*self.find(terms), strict=True), key=lambda span: span[1])
+        rarest, *others = (self.rows[start : start + size] for start, size in spans)
+        rows: Ints = rarest[self.lengths[rarest] == length]
+        for other in others:
+            rows = rows[other[other[:-1].searchsorted(rows)] == rows]
+        return rows
 
 
 def _encode(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from .asides import without_asides
 from .mentions import Finder, Mention
 from .sentences import Sentence, split_sentences, strip_markup
 
@@ -131,7 +132,7 @@ class Claim(NamedTuple):
 
 def final_answer(reply: str, find: Finder, *, closed: bool, cut_off: bool) -> str | None:
     """The answer of a reply. `closed` says that answers come from a fixed set."""
-    text = strip_markup(reply)
+    text = strip_markup(reply) if cut_off else without_asides(strip_markup(reply))
     if cut_off and _ENDS_SENTENCE.search(reply):
         text += "\n"  # Stripping has removed the sign that the last sentence is whole.
     claims = [Claim.of(sentence, find, closed=closed) for sentence in split_sentences(text)]

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InputError, unknown
+from .asides import answer_field
 from .cleaning import Reply, clean_reply, first_code_block
 from .code import is_code, same_code
 from .final_answer import final_answer
@@ -19,6 +20,8 @@ from .ratings import RatingFinder, scale_values
 AnswerKind = Literal["choice", "number", "yes_no", "date", "label", "text", "code"]
 Choices = tuple[str, ...]
 
+#: The kinds that a single field of a reply can hold. Text and code may be whole records.
+_ONE_VALUE = ("choice", "number", "yes_no", "date", "label")
 _YES_NO = LabelFinder({"yes": "yes", "true": "yes", "no": "no", "false": "no"})
 _INLINE_CODE = re.compile(r"(?P<before>[A-Z][a-z][^`\n]*+)?`(?P<code>[^`\n]++)`\.?")
 _CODE_PREAMBLE = re.compile(r"\A(?:Sure|Certainly|Here|The|You|Use|Run)\b[\w ,.!']*+:\s+")
@@ -134,9 +137,12 @@ ANSWER_KINDS: dict[AnswerKind, Kind] = {
 }
 
 
-def parse_reply(reply: Reply, kind: AnswerKind, choices: Choices) -> ParsedReply:
+def parse_reply(reply: Reply, kind: AnswerKind, choices: Choices, field: str = "") -> ParsedReply:
     is_a_choice = kind in ("label", "choice") and reply.text in choices  # Even if it looks odd.
-    return ANSWER_KINDS[kind].parse(reply if is_a_choice else clean_reply(reply), choices)
+    if not is_a_choice:
+        reply = clean_reply(reply)
+        reply = answer_field(reply, field) if kind in _ONE_VALUE else reply
+    return ANSWER_KINDS[kind].parse(reply, choices)
 
 
 def extract_answer(text: str, kind: AnswerKind, choices: Sequence[str] | None = None) -> str | None:

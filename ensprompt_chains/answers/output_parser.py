@@ -27,13 +27,15 @@ class ReplyParser(BaseTransformOutputParser[Any]):
     """Drop a first line such as "Here is the translation:" if more follows."""
     kind: AnswerKind | None = None
     choices: tuple[str, ...] | None = None
+    field: str = ""
+    """The field that holds the answer, if the reply has several. By default, the cue names it."""
 
     def read(self, text: str, *, cut_off: bool = False) -> ParsedReply:
         """The one path from a reply's text to its answer, in an app and in the evaluator."""
         reply = Reply(text, cut_off or is_cut_off(text))
         reply = Cleaner(self.stop, self.cue, self.skip_preamble).clean(reply)
         if self.kind:
-            return parse_reply(reply, self.kind, self.choices or ())
+            return parse_reply(reply, self.kind, self.choices or (), self.field or self.cue)
         answer = reply.text.rstrip()
         return ParsedReply(None if reply.cut_off and not answer else answer, reply.cut_off)
 

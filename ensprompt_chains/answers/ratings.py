@@ -30,6 +30,8 @@ _RATES = re.compile(
           | \brat(?:ing|ed)(?:[ ](?:of|is|would[ ]be)|:)?(?:[ ]an?)? | \bscore: )[ ]+\Z""",
     re.I | re.X,
 )
+_AFTER_OPERATOR = re.compile(r"[=+*×/(-] ?\Z")
+_ENDS_CLAUSE = re.compile(r"""[.,;!"']|$| [(-] ?[^\W\d]| because| since""")
 _STARS = re.compile(r"[ -]stars?\b", re.I)
 _COUNTS_THINGS = re.compile(r" (?!stars?|points?|because|since|for|as|but|overall)[a-z]")
 
@@ -73,10 +75,18 @@ class RatingFinder:
         if not top or score > top:
             return False
         if not self._maxima:
-            return top in _USUAL_MAXIMA and _is_worded_as_rating(text, *match.span())
+            is_marked = not self._values and _is_decimal_mark(text, match)
+            return top in _USUAL_MAXIMA and (is_marked or _is_worded_as_rating(text, *match.span()))
         is_fraction = score / top in self._values and score not in self._values and score < top
         counts_things = _COUNTS_THINGS.match(text, match.end()) and not match["slash"]
         return top in self._maxima and not is_fraction and not counts_things
+
+
+def _is_decimal_mark(text: str, match: re.Match[str]) -> bool:
+    """Outside a sum, nobody writes a fraction as "7.3/10"."""
+    start, end = match.span()
+    in_sum = _AFTER_OPERATOR.search(text, max(0, start - 2), start)
+    return "." in match["score"] and not in_sum and bool(_ENDS_CLAUSE.match(text, end))
 
 
 def _is_worded_as_rating(text: str, start: int, end: int) -> bool:

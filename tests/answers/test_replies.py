@@ -1,8 +1,10 @@
 """Replies and their right readings. All are model-labelled."""
 
 import pytest
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 
-from ensprompt_chains import extract_answer
+from ensprompt_chains import extract_answer, few_shot_chain
 
 PLACES = ["bank", "library", "department store", "mall", "new york"]
 VALIDITY = ["valid", "invalid"]
@@ -77,6 +79,25 @@ TEAMS = ["billing", "shipping", "card_arrival", "other"]
         ("3 out of 4 pupils pass, so 75 do.", "75"),
         ("The answer is 3, 4, 5.", None),
         ("In 2020, 5 left.", "5"),
+        ("7.3/10", "7.3"),
+        ("It earns 4.0/5, though 2 scenes drag.", "4"),
+        ("Each gets 2.5/5 = 0.5 kg", "0.5"),
+        ("Her share = 2.5/10", "0.25"),
+        ("104 (confidence: 95%)", "104"),
+        ("It comes to 104. Confidence: 9/10", "104"),
+        ("It comes to 104, and I am 90% sure.", "104"),
+        ("Total: 104\nConfidence: 0.9", "104"),
+        ("**Total:** 104\n**Reason:** 8 boxes of 13", "104"),
+        ("Total: unknown\nConfidence: 0.9", None),
+        ("Confidence: 0.9", "0.9"),
+        ("Alpha is 0.05, so the confidence level is 95%.", "95"),
+        ('{"total": 104, "confidence": 0.9}', "104"),
+        ('```json\n{"total": 1.10, "reasoning": "2 at 0.55"}\n```', "1.1"),
+        ('{"total": null, "confidence": 0.9}', None),
+        ("The total is 104 [1].", "104"),
+        ("The total is 104 apples.[2][3]", "104"),
+        ("3 and 2 make 5 [1, 4]", "5"),
+        ("The sum of 3 and 2 is [5].", "5"),
     ],
 )
 def test_number(reply, expected):
@@ -341,6 +362,25 @@ def test_rating(kind, reply, top, expected):
 )
 def test_a_fraction_is_not_a_rating(reply, values, expected):
     assert extract_answer(reply, "number", values) == expected
+
+
+def test_a_runner_up_is_not_the_answer():
+    reply = '{"team": "billing", "runner_up": "account"}'
+    assert extract_answer(reply, "label", ["account", "billing"]) == "billing"
+    assert extract_answer(reply, "text") == reply
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"boxes": 8, "total": 104, "each": 13}', "Boxes: 8\nTotal: 104\nEach: 13"]
+)
+def test_a_chain_reads_the_field_that_its_prompt_asks_for(reply):
+    prompt = FewShotPromptTemplate(
+        examples=[{"order": "2 boxes at 3", "total": "6"}],
+        example_prompt=PromptTemplate.from_template("Order: {order}\nTotal: {total}"),
+        suffix="Order: {order}\nTotal:",
+    )
+    chain = few_shot_chain(prompt, FakeListChatModel(responses=[reply]), kind="number")
+    assert chain.invoke({"order": "8 boxes at 13"}) == "104"
 
 
 @pytest.mark.parametrize("kind", ["text", "code"])

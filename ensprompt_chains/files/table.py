@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import MAX_CHARACTERS, InputError, check_text
 from .columns import match_columns
+from .summary_rows import check_ends
 
 Row = tuple[int, list[Any]]
 
@@ -26,7 +27,7 @@ class Table:
     def examples(self, columns: Sequence[str]) -> list[dict[str, Any]]:
         """One dict for each row that is not blank, with a value in each of `columns`."""
         names = self._names(columns)
-        examples = []
+        examples, numbers = [], []
         gaps: list[tuple[int, str]] = []
         for number, cells in self.rows:
             if not any(cells):
@@ -35,6 +36,7 @@ class Table:
                 check_text(longest, f"A value in {self.unit} {number}")
             example = dict(zip_longest(names, cells[: len(names)], fillvalue=""))
             examples.append(example)
+            numbers.append(number)
             for column in columns:
                 if example[column] == "":  # An empty list or dict is a value.
                     gaps.append((number, column))
@@ -42,6 +44,7 @@ class Table:
             raise self._gaps_error(gaps)
         if not examples:
             raise InputError("There are no rows under the header. Add some examples.")
+        check_ends(examples, f"{self.unit} {numbers[0]}", f"{self.unit} {numbers[-1]}")
         for name, written in zip(names, self.header, strict=True):
             if not written and not any(example[name] for example in examples):
                 for example in examples:

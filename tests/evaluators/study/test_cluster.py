@@ -57,6 +57,16 @@ def test_a_dead_address_is_refused_at_once(answer):
         run_study(demo(answer), ray=f"127.0.0.1:{stopped.server_port}")
 
 
+@pytest.mark.parametrize("spelling", ["--ray={}", "--ray {}"])
+def test_the_command_names_a_dead_address(spelling, ensprompt, write_study, server, out):
+    with ScriptedServer() as stopped:
+        address = f"127.0.0.1:{stopped.server_port}"
+    done = ensprompt("run", write_study(), *spelling.format(address).split(), "--out", out)
+    assert f"Cannot join Ray at {address}." in done.stderr
+    assert done.returncode
+    assert not server.requests
+
+
 @pytest.fixture(scope="module")
 def cluster():
     from ray.cluster_utils import Cluster

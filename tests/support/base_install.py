@@ -1,7 +1,7 @@
 """A pytest plugin that finds the tests which the base install can run, wherever they are.
 
-A test is left out if it imports a missing package itself, or is told to install an extra. Any other
-failed import in the product still fails.
+A test is left out if it imports a missing package itself, or is told to install an extra or a
+provider's package. Any other failed import in the product still fails.
 """
 
 import ast
@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from ensprompt_chains.errors import MissingExtraError
+from ensprompt_chains.errors import MissingExtraError, ModelError
 
 
 def imported(path):
@@ -40,6 +40,7 @@ def pytest_runtest_makereport(item, call):
     error = call.excinfo
     if error and (
         error.errisinstance(MissingExtraError)
+        or (error.errisinstance(ModelError) and isinstance(error.value.__cause__, ImportError))
         or (
             error.errisinstance(ModuleNotFoundError)
             and error.traceback[-1].path.is_relative_to(item.config.rootpath / "tests")

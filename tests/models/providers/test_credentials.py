@@ -144,6 +144,7 @@ def test_another_provider_follows_the_same_rule(serve, monkeypatch):
     )
     server = serve("openai")
     assert MARK not in received(server, "together:m", base_url=server.url)
+    server = serve("openai")  # An older ChatOpenAI keeps a connection from a closed event loop.
     monkeypatch.setenv("TOGETHER_API_BASE", server.url)
     assert MARK in received(server, "together:m", base_url=server.url)
 

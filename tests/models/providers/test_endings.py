@@ -62,8 +62,9 @@ def test_a_refusal_is_an_error_that_counts_against_the_prompt(provider, prompt, 
 def test_a_prompt_that_gemini_blocks_is_a_refusal(serve, prompt):
     gemini = serve("google_genai")
     gemini.respond = lambda prompt: Raw(200, {"promptFeedback": {"blockReason": "SAFETY"}})
+    chain = few_shot_chain(prompt, gemini.load())
     with pytest.raises(ModelError, match="content filter"):
-        few_shot_chain(prompt, gemini.load()).invoke({"q": "2+2"})
+        chain.invoke({"q": "2+2"})
 
 
 @pytest.mark.parametrize("text", ["", "It is"])

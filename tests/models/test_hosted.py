@@ -220,7 +220,12 @@ def test_secrets_are_sent_and_never_shown(hosted, server, ask, caplog):
         ("o3", {}, {"max_completion_tokens": 8192}),
         ("o3", {"max_tokens": 50}, {"max_completion_tokens": 50}),
         ("gpt-5.5", {}, {"max_completion_tokens": 8192}),
-        ("gpt-5.5", {"reasoning_effort": "none"}, {"max_completion_tokens": 256, "temperature": 0}),
+        (
+            "gpt-5.5",
+            # An older langchain-openai's profile says that it takes no temperature.
+            {"reasoning_effort": "none", "profile": {"temperature": True}},
+            {"max_completion_tokens": 256, "temperature": 0},
+        ),
         ("my-codex", {}, {"max_tokens": 256, "temperature": 0}),
     ],
 )

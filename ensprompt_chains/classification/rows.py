@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensprompt_chains.errors import InputError, check_text
+from ensprompt_chains.files.shapes import shape_of
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import QueryFields, as_text, field_of, names_an_answer
@@ -54,6 +55,8 @@ def fields_for(
     """The input fields and the label's field: those named, or else the obvious ones."""
     if not examples or not isinstance(first := examples[0], Mapping):
         raise InputError('Give the examples as dicts, such as {"text": ..., "label": ...}.')
+    if shape := shape_of(first):
+        input_keys, target = input_keys or shape.inputs, target or shape.target
     keys = QueryFields.of({k: v for k, v in first.items() if k != target}, input_keys).keys
     if target is None:
         rest = [key for key in first if key not in keys]

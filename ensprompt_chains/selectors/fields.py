@@ -96,8 +96,8 @@ class QueryFields:
         if input_keys:
             return cls(key_names(input_keys))
         if shape := shape_of(first):
-            asked = {name for key in shape.inputs for name in (key, f"input_{key}")}
-            return cls(shape.inputs, tuple(key for key in first if key not in asked))
+            others = [key for key in first if key in shape.fields or key.startswith("output")]
+            return cls(shape.inputs, tuple(key for key in others if key not in shape.inputs))
         names = [key for key in first if key.casefold() not in _ID_NAMES] or list(first)
         keys = [key for key in names if not names_an_answer(key)]
         if not keys or all(key in keys or key.casefold() in _REASON_WORDS for key in names):

@@ -17,6 +17,7 @@ from ensprompt_chains import (
     InputError,
     Pool,
     as_examples,
+    classification_chain,
 )
 
 ARGUMENTS = {"days": 3, "metric": True, "unit": None, "city": "Zürich", "codes": ["007", 1.5]}
@@ -186,6 +187,19 @@ def test_a_log_is_not_matched_on_its_answer():
         openai(("user", "blue"), ("ai", "x")),
     ]
     assert BM25ExampleSelector(logs, k=1).select_examples({"q": "blue"})[0]["output"] == "x"
+
+
+def test_a_field_beside_a_log_still_serves_as_the_query():
+    rows = [{"ticket": q, **openai(("user", q), ("assistant", a))} for q, a in PAIRS]
+    [chosen] = BM25ExampleSelector(rows, k=1).select_examples({"ticket": "charged"})
+    assert chosen["ticket"] == "I was charged twice"
+
+
+def test_a_classifier_learns_from_a_logs_question_alone():
+    logs = [openai(("user", f"{q} {i}"), ("assistant", a)) for q, a in PAIRS for i in range(6)]
+    for target in (None, "output"):
+        chain = classification_chain(None, pd.DataFrame(logs), target=target, embeddings=None)
+        assert chain.invoke("charged again").label == "billing"
 
 
 def test_a_frame_keeps_its_integers_beside_gaps():

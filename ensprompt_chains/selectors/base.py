@@ -9,6 +9,7 @@ from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.memory import as_example
 from ensprompt_chains.selectors.editing import Edit, Inputs
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, input_text
 from ensprompt_chains.selectors.holdout import own_row
@@ -89,11 +90,12 @@ class ExampleSelector(BaseExampleSelector):
 
     def upsert_example(self, example: Example) -> None:
         """Put an example in place of those with the same input, or else add it."""
+        example = as_example(example)
         self.prepare_edit(example, example)()
 
     def remove_example(self, example: Inputs) -> bool:
         """Remove the examples with this input, and tell whether there were any."""
-        return self.prepare_edit(example, None)()
+        return self.prepare_edit(as_example(example), None)()
 
     def select_batch(self, inputs: Sequence[Mapping[str, Any]]) -> list[list[Example]]:
         """`select_examples` for many inputs at once."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.memory import as_example
 from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs
@@ -59,6 +60,7 @@ class ConcatenatedExampleSelector(ExampleSelector):
             selector.check_example(example)
 
     def add_example(self, example: Example) -> None:
+        example = as_example(example)
         self.check_example(example)  # So that no selector takes what another refuses.
         with self._lock.editing():
             for selector in self._parts():

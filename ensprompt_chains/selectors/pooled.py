@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.memory import as_example
 from ensprompt_chains.retrieval.arrays import GrowableArray, Ints
 from ensprompt_chains.retrieval.bm25.tokenizer import hash_text
 from ensprompt_chains.retrieval.pool import Pool, batches
@@ -84,7 +85,7 @@ class PoolSelector(ExampleSelector):
 
     def add_example(self, example: Example) -> None:
         """Add an example to this selector alone."""
-        put = self._prepare_put(example)
+        put = self._prepare_put(as_example(example))
         with self._lock.editing():
             put([])
 

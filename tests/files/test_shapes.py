@@ -181,6 +181,14 @@ def test_selectors_pools_and_templates_take_any_table(source):
     assert prompts[0].format(question="x") == prompts[1].format(question="x")
 
 
+def test_a_selector_is_edited_with_records_of_its_own_shape():
+    selector = BM25ExampleSelector(NESTED[:1], k=4)
+    selector.add_example(Example(id=uuid.uuid4(), **NESTED[1]))
+    selector.upsert_example(NESTED[1] | {"outputs": {"answer": "refunds"}})
+    assert selector.remove_example(NESTED[0])
+    assert [one["answer"] for one in selector.select_examples({"question": "x"})] == ["refunds"]
+
+
 def test_a_log_is_not_matched_on_its_answer():
     logs = [
         openai(("user", "red"), ("assistant", "blue blue")),

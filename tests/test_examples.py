@@ -48,8 +48,7 @@ def test_tool_agent(run, server, monkeypatch):
     server.answer = call_the_first_examples_tool
 
     printed = run("tool_agent")
-    print(printed)
-    assert 0
+
     assert "Converted: Sunny in Riga for 2 days." in printed
     assert printed.endswith("Shipped: Sunny in Riga for 2 days.\n")
 

@@ -18,7 +18,7 @@ def score(server, tmp_path):
     def score(fields):
         prompt = PromptTemplate.from_template("{text}")
         chain = few_shot_chain(prompt, model, schema={"type": "object", "properties": fields})
-        result = evaluate(chain, ROWS, target="place", out=tmp_path).result
+        result = evaluate(chain, ROWS, target="place", out=tmp_path)
         return result.score, result.unparsed, result.errors
 
     return score

@@ -10,6 +10,7 @@ from langchain_core.prompts import (
     BaseChatPromptTemplate,
     ChatPromptTemplate,
     HumanMessagePromptTemplate,
+    MessagesPlaceholder,
 )
 
 from ensprompt_chains.concurrency import run_in_thread
@@ -111,7 +112,7 @@ def _is_question(message: Any) -> bool:
 
 
 def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
-    """The example prompt for examples that hold a question and an answer and nothing else."""
+    """The example prompt for chat logs, or examples that hold just a question and an answer."""
     selector = options.get("example_selector")
     source = ListedExamples(options.get("examples") or []) if selector is None else adapt(selector)
     for example in source.sample(1):
@@ -121,7 +122,11 @@ def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
         if shape := shape_of(fields):
             answered = [shape.target]
         if len(asked) == len(answered) == 1:
-            return ChatPromptTemplate([("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")])
+            earlier = (
+                [MessagesPlaceholder("history")] if shape and "history" in shape.context else []
+            )
+            turns = [("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")]
+            return ChatPromptTemplate([*earlier, *turns])
     raise InputError(
         "Cannot tell how to show these examples. Pass `example_prompt`, such as "
         'ChatPromptTemplate([("human", "{question}"), ("ai", "{answer}")]).'

@@ -48,6 +48,7 @@ def test_tool_agent(run, server, monkeypatch):
     server.answer = call_the_first_examples_tool
 
     printed = run("tool_agent")
+
     assert "Converted: Sunny in Riga for 2 days." in printed
     assert printed.endswith("Shipped: Sunny in Riga for 2 days.\n")
 

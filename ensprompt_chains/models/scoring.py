@@ -10,9 +10,8 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, ensure_config
 from numpy.typing import NDArray
 
-from ensprompt_chains.answers import extract_answer
-from ensprompt_chains.answers.cleaning import strip_thinking
-from ensprompt_chains.answers.finish_reasons import reply_text
+from ensprompt_chains.answers import cleaning, extract_answer
+from ensprompt_chains.answers.finish_reasons import is_cut_off, reply_text
 from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
 from ensprompt_chains.errors import CutOffError, InputError, RefusalError
 from ensprompt_chains.models.faults import is_refusal
@@ -68,7 +67,7 @@ def score_by_reply(
 def answer_text(reply: Reply) -> str:
     """What follows the thinking; "" if the model refused, or never got that far."""
     try:
-        return strip_thinking(reply_text(reply))
+        return cleaning.strip_thinking(cleaning.Reply(reply_text(reply), is_cut_off(reply))).text
     except (CutOffError, RefusalError):
         return ""
 

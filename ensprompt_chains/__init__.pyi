@@ -3,9 +3,9 @@ from .answers import extract_answer as extract_answer
 from .chains.classification import ClassificationChain as ClassificationChain
 from .chains.classification import classification_chain as classification_chain
 from .chains.few_shot import few_shot_chain as few_shot_chain
+from .chains.loading import load_chain as load_chain
 from .chains.middleware import FewShotMiddleware as FewShotMiddleware
 from .chains.recipe import Recipe as Recipe
-from .chains.recipe import load_chain as load_chain
 from .chains.recipe import load_recipe as load_recipe
 from .chains.translation import translation_chain as translation_chain
 from .chains.translation import translation_recipe as translation_recipe

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from langchain_core.embeddings import Embeddings
 from langchain_core.messages import (
     BaseMessage,
     convert_to_messages,
@@ -29,13 +28,11 @@ from pydantic import (
 
 from ensprompt_chains.answers import AnswerKind
 from ensprompt_chains.answers.schemas import JsonSchema, Schema
-from ensprompt_chains.chains.choices import with_choices_from
 from ensprompt_chains.chains.few_shot import few_shot_chain
 from ensprompt_chains.classification.settings import CANDIDATES, ClassifierSettings
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.files import read_examples
 from ensprompt_chains.models.backend import Model
-from ensprompt_chains.models.registry import backend_for, load_model
 from ensprompt_chains.paths import write_atomically
 from ensprompt_chains.prompts import convert
 from ensprompt_chains.prompts.chat_layout import ChatLayout
@@ -152,36 +149,6 @@ class Recipe(
         return few_shot_chain(
             template, model, kind=self.kind, choices=self.labels, schema=self.json_schema
         )
-
-
-def load_chain(
-    path: str | os.PathLike[str],
-    model: Model | str | None,
-    *,
-    prompt: Prompt | None = None,
-    embeddings: Embeddings | str | None = None,
-    refit: bool = False,
-) -> Model:
-    """The chain that a recipe describes, on a model or a name for `load_model`.
-
-    `embeddings`, `refit` and a model of None are for a classifier.
-    """
-    recipe = Recipe.read(Path(path))
-    if recipe.classifier is not None:
-        from ensprompt_chains.chains.classification import ClassificationChain
-
-        return ClassificationChain.load(
-            recipe, Path(path).parent, model, prompt=prompt, embeddings=embeddings, refit=refit
-        )
-    if model is None:
-        raise InputError(f"The recipe {path} is no classifier, so it needs a model.")
-    template = _template(recipe, Path(path), prompt)
-    if isinstance(model, str):
-        model = load_model(model)
-        if recipe.max_tokens:
-            model = backend_for(model).with_max_tokens(recipe.max_tokens)
-    chain = recipe.chain(template, model)
-    return with_choices_from(recipe.choices_key, chain) if recipe.choices_key else chain
 
 
 def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -> Prompt:

@@ -81,9 +81,14 @@ def test_what_is_code_must_be_passed_again(tickets, oracle, embeddings, path):
         load_chain(path, oracle, prompt=prompt)
     with pytest.raises(InputError, match="other embeddings"):
         load_chain(path, oracle, prompt=prompt, embeddings=DeterministicFakeEmbedding(size=6))
-    with pytest.raises(InputError, match="load_chain"):
-        load_recipe(path)
     assert_same(load_chain(path, oracle, prompt=prompt, embeddings=embeddings), chain)
+
+
+def test_the_prompt_alone_loads_with_a_warning(tickets, path):
+    classification_chain(None, tickets(9)).save(path)
+
+    with pytest.warns(UserWarning, match="Use load_chain"):
+        assert "one of: account, billing, shipping" in load_recipe(path).format(text="refund")
 
 
 def test_changed_or_broken_files_are_noticed(tickets, path):

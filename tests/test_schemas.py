@@ -10,7 +10,8 @@ from langchain_core.prompts import PromptTemplate
 from pydantic import BaseModel, field_validator
 
 from ensprompt_chains import ERRPromptTemplate, InputError, few_shot_chain, load_chain, load_recipe
-from ensprompt_chains.chains.recipe import Recipe, write_pool
+from ensprompt_chains.chains.pool_file import write_pool
+from ensprompt_chains.chains.recipe import Recipe
 
 PROMPT = ERRPromptTemplate(
     examples=[{"q": "To Oslo", "a": {"city": "Oslo"}}],
@@ -127,7 +128,7 @@ def test_a_schema_takes_no_other_kind():
 def test_a_recipe_keeps_its_schema_and_its_typed_examples(tmp_path):
     schema = CITY | {"properties": {"city": {"type": "string"}, "none": {"const": None}}}
     fields = {"layout": {"example": "{q} {a}", "suffix": "{q}"}, "schema": schema}
-    pool = write_pool([{"q": "To Oslo", "a": Place(city="Oslo")}], tmp_path, "pool")
+    pool = write_pool([{"q": "To Oslo", "a": Place(city="Oslo")}], tmp_path)
     Recipe(**fields, pool=pool).save(path := tmp_path / "recipe.json")
     loaded = load_chain(path, FakeListChatModel(responses=['{"city": "Rome"}', "{}"]))
 

@@ -25,16 +25,15 @@ from ensprompt_chains.paths import replacing
 _SOLUTION = "solution of "
 
 
-def store(classifier: Classifier, folder: Path, name: str) -> ClassifierSettings:
+def store(classifier: Classifier, folder: Path) -> ClassifierSettings:
     """Write the arrays, and return the recipe's `classifier` section."""
     fitted = classifier.fitted
     calibration = Calibration(
         examples_alone=fitted.alone.weights,
         with_model=fitted.with_model.weights if fitted.with_model else None,
         model=classifier.scorer.model if classifier.scorer else None,
-        arrays=f"{name}.arrays.npz",
+        arrays=_write_arrays(classifier, folder),
     )
-    _write_arrays(classifier, folder / calibration.arrays)
     return classifier.settings.model_copy(update={"calibration": calibration})
 
 
@@ -95,7 +94,8 @@ def _check_embeddings(embeddings: Embeddings | None, row: Row) -> None:
         )
 
 
-def _write_arrays(classifier: Classifier, path: Path) -> None:
+def _write_arrays(classifier: Classifier, folder: Path) -> str:
+    """Returns the file's name. As a pool's does, it comes from the content."""
     fitted, evidence, scorer = classifier.fitted, classifier.evidence, classifier.scorer
     rows = list(evidence.rows.values())
     positions = {row.key: i for i, row in enumerate(rows)}
@@ -115,8 +115,13 @@ def _write_arrays(classifier: Classifier, path: Path) -> None:
         "held out with model": fitted.with_model.held_out if fitted.with_model else [],
     }
     arrays |= {_SOLUTION + name: head.solution for name, head in evidence.heads.items()}
-    with replacing(path) as file:
+    digest = hashlib.blake2b(digest_size=6)
+    for array in arrays.values():
+        digest.update(np.ascontiguousarray(array).data)
+    file_name = f"{digest.hexdigest()}.arrays.npz"
+    with replacing(folder / file_name) as file:
         np.savez(file, **arrays)
+    return file_name
 
 
 def _read_arrays(

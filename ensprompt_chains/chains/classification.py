@@ -14,7 +14,8 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import get_config_list, set_config_context
 
-from ensprompt_chains.chains.recipe import Prompt, Recipe, read_pool, write_pool
+from ensprompt_chains.chains.pool_file import read_pool, write_pool
+from ensprompt_chains.chains.recipe import Prompt, Recipe
 from ensprompt_chains.classification.classifier import Classifier
 from ensprompt_chains.classification.decision import Decision
 from ensprompt_chains.classification.prompting import default_layout
@@ -152,10 +153,10 @@ class ClassificationChain(Runnable[Input, Decision]):
         path = Path(path)
         with _editing:
             classifier = self._classifier = self._classifier.recalibrated()
-        examples = (one for row in classifier.evidence.rows.values() for one in row.examples)
+        examples = [one for row in classifier.evidence.rows.values() for one in row.examples]
         parts = {
-            "pool": write_pool(examples, path.parent, path.stem),
-            "classifier": store(classifier, path.parent, path.stem),
+            "pool": write_pool(examples, path.parent),
+            "classifier": store(classifier, path.parent),
             "kind": "label",
             "labels": tuple(classifier.evidence.labels),
         }
@@ -193,12 +194,13 @@ class ClassificationChain(Runnable[Input, Decision]):
         with _editing:
             self._classifier = self._classifier.edited(row.key, row)
 
-    def remove_example(self, example: Input) -> None:
-        """Remove the examples with this input, if there are any."""
+    def remove_example(self, example: Input) -> bool:
+        """Remove the examples with this input, and tell whether there were any."""
         key = self._row(example).key
         with _editing:
-            if key in self._classifier.evidence.rows:
+            if matched := key in self._classifier.evidence.rows:
                 self._classifier = self._classifier.edited(key, None)
+        return matched
 
     def as_decision_model(self) -> "BaseDecisionModel":
         """This chain for LangChain's `ModelRouterMiddleware`, and whatever else takes one."""

@@ -245,7 +245,10 @@ class _Reader:
     def _new_parser(self, choices: tuple[str, ...]) -> ReplyParser:
         task = self._cell.task
         return ReplyParser(
-            **dict(self._cell.row.parser), kind=task.kind, choices=choices or task.labels
+            **dict(self._cell.row.parser),
+            kind=task.kind,
+            choices=choices or task.labels,
+            field=task.answer_field or "",
         )
 
     def _answer_in(self, output: Any, item: Item) -> str | None:

@@ -65,5 +65,5 @@ def infer_kind(targets: Sequence[str]) -> AnswerKind:
 def rating_values(targets: Sequence[str]) -> tuple[str, ...]:
     """The values of numbers that could be ratings, by which "7/10" is 7 and not 0.7."""
     numbers = {float(extract_answer(one, "number") or "nan") for one in set(targets)}
-    is_scale = all(0 <= one <= _MAX_RATING and (2 * one).is_integer() for one in numbers)
+    is_scale = all(0 <= one <= _MAX_RATING and round(one, 1) == one for one in numbers)
     return tuple(f"{one:g}" for one in sorted(numbers)) if is_scale else ()

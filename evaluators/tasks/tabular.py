@@ -3,6 +3,7 @@
 from typing import Any
 
 from ensprompt_chains import InputError, Layout, Pool, Recipe, Selection
+from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.answers.options import option_texts
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.prompts.chat_layout import ChatLayout
@@ -128,15 +129,19 @@ def _settle_answers(
 ) -> Answers:
     """The kind of answer. Each row gets its `Target`, and its answer as an example shows it."""
     given = [row[columns.answer] for row in rows]
+    known = [one[columns.answer] for one in own_examples or () if columns.answer in one]
     answers = _choices(rows, columns, has_own_prompt=own_examples is not None)
     if answers is None:
-        known = [one[columns.answer] for one in own_examples or () if columns.answer in one]
         questions = [_question(row, columns) for row in rows]
         answers = settle_answers(given, questions, known, columns.target, options)
     # A user's own prompt goes on showing options and label sets in the way that it did.
     keeps_spelling = own_examples is not None and answers.kind in ("choice", "label_set")
     for row, value, target in zip(rows, given, answers.targets, strict=True):
         row[_TARGET], row[columns.answer] = target, value if keeps_spelling else target.shown
+    # Where its examples hold JSON as text, a stock template would print new ones as reprs.
+    if answers.kind == "object" and any(isinstance(one, str) for one in known):
+        for row in rows:
+            row[columns.answer] = ANSWER_KINDS["object"].show(row[columns.answer])
     return answers
 
 

@@ -1,10 +1,10 @@
 """The evaluator stores the raw replies of a chain with a schema, and validates them on each run."""
 
 import pytest
-from langchain_core.prompts import PromptTemplate
+from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 
 from ensprompt_chains import few_shot_chain, load_model
-from evaluators import evaluate
+from evaluators import compare, evaluate
 
 ROWS = [{"text": city, "place": {"city": city}} for city in ("Oslo", "Rome", "Lima", "Bern")]
 FIELDS = {"city": {"type": "string"}, "why": {"type": "string"}}
@@ -35,3 +35,17 @@ def test_another_schema_or_order_of_fields_gets_new_replies(score, server):
     score(FIELDS | {"city": {"type": ["string", "integer"]}})
 
     assert len(server.requests) == 12
+
+
+def test_new_examples_are_json_in_a_prompt_whose_own_are(server):
+    prompt = FewShotPromptTemplate(
+        examples=[{"text": "Riga", "place": '{"city": "Riga"}'}],
+        example_prompt=PromptTemplate.from_template("{text} {place}"),
+        suffix="{text}",
+    )
+    model = load_model("openai:m", base_url=server.url)
+    server.respond = lambda _: '{"city": "Oslo"}'
+
+    compare(ROWS, model, prompt=prompt, selectors=["random"], k=2)
+
+    assert all('{"city": ' in one and "'" not in one for one in server.prompts)

@@ -47,6 +47,15 @@ def is_cut_off(reply: str | BaseMessage) -> bool:
     return finish_reason(reply.response_metadata) == "length"
 
 
+def reaches_the_cut(output: object, reply: str) -> bool:
+    """Whether an output that was taken from a cut-off reply runs to its end, so may be partial."""
+    if isinstance(output, dict | list):
+        parts = output.values() if isinstance(output, dict) else output
+        return any(reaches_the_cut(part, reply) for part in parts)
+    part, whole = str(output).strip().casefold(), reply.rstrip().casefold()
+    return bool(part) and whole.find(part) == len(whole) - len(part) >= 0
+
+
 def reply_text(reply: str | BaseMessage) -> str:
     """A reply's text. A refusal, or a reply cut off before it began, is an error, not ""."""
     if not isinstance(reply, str):

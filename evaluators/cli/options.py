@@ -52,7 +52,10 @@ class TaskArguments:
     target: Annotated[str | None, _task(help="The column with the right answer.")] = None
     examples: Annotated[
         list[str] | None,
-        _task(help="The pool; else half the rows. Translation needs one, or two aligned files."),
+        _task(help="The pool; else other rows. Translation needs one, or two aligned files."),
+    ] = None
+    halve: Annotated[
+        bool | None, _task(help="Keep half the rows as examples; by default, of over 200 rows.")
     ] = None
     instructions: Annotated[
         list[str] | None,

@@ -19,6 +19,7 @@ from ensprompt_chains.answers.finish_reasons import (
     CutOffText,
     finish_reason,
     is_cut_off,
+    reaches_the_cut,
     reply_text,
 )
 from ensprompt_chains.concurrency import call_sync_or_async, caller_loop, with_caller_loop
@@ -88,9 +89,14 @@ class Caller:
     def _recorded(self, output: Any, cut_off_text: str | None) -> Reply:
         if not isinstance(output, str | BaseMessage):
             value = self._without_keys(to_json(output))
-            return Reply(value, value=value, cut_off=output is None and cut_off_text is not None)
+            cut_off = cut_off_text is not None and (
+                output is None or reaches_the_cut(json.loads(value), cut_off_text)
+            )
+            return Reply(value, value=value, cut_off=cut_off)
         text = reply_text(output)
-        cut_off = is_cut_off(output) or text.strip() == cut_off_text
+        cut_off = is_cut_off(output) or (
+            cut_off_text is not None and (not text.strip() or reaches_the_cut(text, cut_off_text))
+        )
         reply = Reply(self._without_keys(str(text)), cut_off=cut_off)
         if isinstance(output, str):
             return reply

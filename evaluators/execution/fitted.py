@@ -59,7 +59,8 @@ class ClassifierCell(Cell):
 
     def save_recipe(self, files: RecipeFiles) -> str | None:
         """It is written once it is fitted, under a name that no other fit has."""
-        name = f"recipes/{self.recipe_name}-{self.model_id.hex()[:8]}.json"
+        folder = "references" if self.is_reference else "recipes"
+        name = f"{folder}/{self.recipe_name}-{self.model_id.hex()[:8]}.json"
         self._path = files.folder and files.folder / name
         return name if self._path else None
 

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -113,13 +113,36 @@ class FunctionMetric(Metric):
             self._extras = [name for name in names if name in ("inputs", "raw")]
 
     def statistics(self, predictions: Sequence[Prediction]) -> Array:
-        """Minus infinity where the chain gave nothing that the function can score."""
-        return np.array(list(map(self._score, predictions)), dtype=float).reshape(-1, 1)
+        """Minus infinity where the chain gave nothing that the function can score.
+
+        Below zero a function has no known floor, so a failure gets the worst wrong answer's score.
+        """
+        scores = np.array(list(map(self._score, predictions)), dtype=float)
+        if len(failed := np.flatnonzero(np.isneginf(scores))):
+            lowest = np.min(scores, where=np.isfinite(scores), initial=0)
+            targets = sorted({one.references[0] for one in predictions}, key=_by_value)
+            for i in failed:
+                probes = (self._score_as(predictions[i], one) for one in (targets[0], targets[-1]))
+                worst = min(lowest, *(one for one in probes if one is not None), 0)
+                scores[i] = worst or -np.inf
+        return scores.reshape(-1, 1)
 
     def _score(self, prediction: Prediction) -> float:
         if prediction.failed:
             return -np.inf
-        return max(self._call(prediction, *pair) for pair in _as_the_user_has_them(prediction))
+        score = max(self._call(prediction, *pair) for pair in _as_the_user_has_them(prediction))
+        # A test such as `answer in target` takes the empty text for the right one.
+        is_suspect = prediction.answer is None and score > 0 and prediction.references[0]
+        if is_suspect and score >= (self._score_as(prediction, prediction.references[0]) or np.inf):
+            return -np.inf
+        return score
+
+    def _score_as(self, prediction: Prediction, answer: str) -> float | None:
+        """What the item would score with this answer, if the function takes it."""
+        try:
+            return self._score(replace(prediction, answer=answer, failed=False))
+        except InputError:
+            return None
 
     def _call(self, prediction: Prediction, answer: Any, target: Any) -> float:
         extras = {name: getattr(prediction, name) for name in self._extras}
@@ -138,6 +161,12 @@ class FunctionMetric(Metric):
                 f"The metric {self.name} returned {score!r}. Return a number or a bool."
             )
         return score
+
+
+def _by_value(target: str) -> tuple[float, str]:
+    with suppress(ValueError):
+        return float(target), target
+    return len(target), target
 
 
 def _as_the_user_has_them(prediction: Prediction) -> list[tuple[Any, Any]]:

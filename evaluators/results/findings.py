@@ -106,12 +106,16 @@ def load_findings(
             raise NotBegunError
         if run is None:
             numbers = range(len(runs), 0, -1)
-            answered = (n for n in numbers if any(map(store.has_replies, runs[n - 1].cells)))
+            answered = (n for n in numbers if _has_replies(store, runs[n - 1]))
             if (run := next(answered, len(runs))) < len(runs):
                 notes.append(f"This is run {run} of {len(runs)}. The later ones got no reply.")
         elif not 1 <= run <= len(runs):
             raise InputError(f"There is no run {run} in {folder}. Choose from 1 to {len(runs)}.")
         return read_findings(store, runs[run - 1], Path(folder), metrics, metric, notes=notes)[0]
+
+
+def _has_replies(store: Store, run: RunRow) -> bool:
+    return any(store.has_replies(one) and not store.cell(one).row.is_reference for one in run.cells)
 
 
 def read_findings(

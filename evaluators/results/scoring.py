@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ensprompt_chains import Decision, EnspromptError, InputError
+from ensprompt_chains.answers.finish_reasons import reaches_the_cut
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.answers.output_parser import ReplyParser
 from evaluators.metrics.base import Array, Metric, Prediction
@@ -87,6 +88,11 @@ class Scorer:
             elif outcome not in (None, "service"):  # What the chain did wrong counts against it.
                 answers[trial.position] = None
             counts["errors" if outcome == "service" else outcome or "answered"] += 1
+        if reader.unreadable and not counts["answered"]:
+            raise InputError(
+                f"The chain returns a {reader.unreadable}, not an answer. Pick the answer out, as "
+                'with chain.pick("answer"), or pass a function as the metric.'
+            )
         counts.update(
             pending=len(positions) - len(answers) - counts["errors"],
             shortened=sum(trial.dropped > 0 for trial in trials),
@@ -201,6 +207,13 @@ def _as_decision(output: Any) -> Decision | None:
     return output if isinstance(output, Decision) else None
 
 
+def _may_be_partial(output: Any, trial: Trial) -> bool:
+    """The user's own steps may have taken a whole answer out of a reply that was cut off."""
+    if output is None or trial.output is None:
+        return True
+    return reaches_the_cut(json.loads(trial.output), trial.reply or "")
+
+
 def with_worst_scores(statistics: Sequence[Array]) -> list[Array]:
     """A user's function cannot score a failure, which gets zero or the lowest score below that."""
     worst = min(float(np.min(one, where=np.isfinite(one), initial=0)) for one in statistics)
@@ -212,6 +225,8 @@ class _Reader:
 
     def __init__(self, cell: StoredCell, metric: Metric) -> None:
         self._cell, self._takes_objects = cell, metric.takes_objects
+        #: The type of an output in which no answer could be found.
+        self.unreadable: str | None = None
         self._parser = lru_cache(maxsize=1)(self._new_parser)
         self._canonical = cache(
             lambda label, choices: self._parser(choices).read(label)[0] or label
@@ -219,19 +234,21 @@ class _Reader:
 
     def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
         """The answer, and `cut_off` or `unparsed` if it is incomplete or missing."""
+        is_partial = bool(trial.cut_off) and _may_be_partial(output, trial)
         if not isinstance(output, str | None):
             # A decision of our own classifier is not what the user's function was written for.
             is_ours = self._cell.row.is_reference or self._cell.row.recipe is not None
+            is_structured = ANSWER_KINDS[self._cell.task.kind or "text"].from_value is not None
+            if is_partial and (self._takes_objects or is_structured):
+                return None, "cut_off"
             if self._takes_objects and not (is_ours and _as_decision(output)):
                 return output, None
-            if ANSWER_KINDS[self._cell.task.kind or "text"].from_value and not _as_decision(output):
+            if is_structured and not _as_decision(output):
                 answer = structured_answer(output, self._cell.task, item)
                 return answer, None if answer else "unparsed"
             output = self._answer_in(output, item)
-        # The user's own steps may have taken a whole answer out of a reply that was cut off.
-        is_raw = output is None or output.strip() == (trial.reply or "").strip()
         parser = self._parser(tuple(item.choices or ()))
-        answer, cut_off = parser.read(output or "", cut_off=bool(trial.cut_off) and is_raw)
+        answer, cut_off = parser.read(output or "", cut_off=is_partial)
         return answer or None, "cut_off" if cut_off else None if answer else "unparsed"
 
     def probabilities(self, output: Any, item: Item) -> dict[str, float]:
@@ -256,6 +273,8 @@ class _Reader:
         if decision := _as_decision(output):
             output = decision.label
         value: Any = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
+        if is_dataclass(value) and not isinstance(value, type):
+            value = asdict(value)
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
             value = value[0].get("args", value)  # One tool call.
         if isinstance(value, dict):
@@ -264,7 +283,5 @@ class _Reader:
             value = value.get(self._cell.task.answer_field or "", only)
         if isinstance(value, str | int | float | None):
             return None if value is None else str(value)
-        raise InputError(
-            f"The chain returns a {type(output).__name__}, not an answer. Pick the answer out, as "
-            'with chain.pick("answer"), or pass a function as the metric.'
-        )
+        self.unreadable = type(output).__name__
+        return None

@@ -1,6 +1,6 @@
 """Intervals and paired tests. Every figure is a function of the scores alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -119,15 +119,6 @@ def detectable_difference(
 def fewest_changes(alpha: float) -> int:
     """How many items must change, all in one direction, for a two-sided p of at most `alpha`."""
     return int(np.ceil(np.log2(2 / alpha)))
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjustment: the chance of any false finding in the family stays under the level."""
-    order = np.argsort(p_values, kind="stable")
-    scaled = np.asarray(p_values, dtype=float)[order] * np.arange(len(order), 0, -1)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(scaled).clip(max=1)
-    return [float(p) for p in adjusted]
 
 
 def _mcnemar(gains: int, losses: int, n: int, alpha: float) -> PairedComparison:

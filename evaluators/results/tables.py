@@ -69,7 +69,7 @@ class Result(Subject, Summary):
     #: The mean of input and output tokens together. None if the model reports none.
     tokens_per_call: float | None
     #: The median. A batch's time is shared among its calls.
-    seconds_per_call: float | None
+    seconds_per_call: float | None = field(compare=False)
     #: In the currency of the model's prices, if they were given.
     cost_per_1000_calls: float | None
     seed_scores: dict[int, float]

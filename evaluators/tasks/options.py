@@ -27,8 +27,10 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
     cot: bool = False
     #: One metric or a list of them. The first decides the verdict.
     metric: Any = None
-    #: The pool of examples. Without it, half of `data` becomes the pool.
+    #: The pool of examples. Without it, they come from `data`.
     examples: Any = None
+    #: Whether half of `data` is set aside for that. By default, if it has over 200 rows.
+    halve: bool | None = None
     #: The folder that holds the paper's data, in place of a download.
     data_dir: Path | None = None
 

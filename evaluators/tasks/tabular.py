@@ -67,7 +67,8 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     notes += [note for source in (table, example_table) if source for note in source.notes]
     if table.split:
         notes.append(f"The test items are the {table.split} split.")
-    if is_split and len(test) <= _MAX_ROWS_LEFT_ONE_OUT:
+    halves = len(test) > _MAX_ROWS_LEFT_ONE_OUT if options.halve is None else options.halve
+    if is_split and not halves:
         pool = test
         notes.append("Every row is tested, with the other rows as its examples.")
     elif is_split:

@@ -9,14 +9,16 @@ from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from langchain_core.runnables import RunnableLambda
 
 from ensprompt_chains import InputError, load_chain
-from evaluators import compare, compare_chains, load_findings, load_study, run_study
+from evaluators import Study, compare, compare_chains, load_findings, load_study, run_study
 
 COLOURS = ["red", "green", "blue"]
 INSTRUCTIONS = {"terse": "Colour?", "full": "Look closely, and name the colour of each thing."}
 
 
 def things(count, start=0):
-    return [{"text": f"item{i} thing", "colour": COLOURS[i % 3]} for i in range(start, start + count)]
+    return [
+        {"text": f"item{i} thing", "colour": COLOURS[i % 3]} for i in range(start, start + count)
+    ]
 
 
 def number(prompt):
@@ -24,7 +26,9 @@ def number(prompt):
 
 
 def wrong_on(is_wrong):
-    return RunnableLambda(lambda row: COLOURS[(number(row["text"]) + is_wrong(number(row["text"]))) % 3])
+    return RunnableLambda(
+        lambda row: COLOURS[(number(row["text"]) + is_wrong(number(row["text"]))) % 3]
+    )
 
 
 @pytest.fixture
@@ -84,7 +88,9 @@ def test_the_cheapest_that_is_no_worse_is_named_with_its_price(server, ensprompt
     found = json.loads(ensprompt(*arguments, "--json").stdout)
 
     # The server reports 50 input and 2 output tokens for each call.
-    assert [one["cost_per_1000_calls"] for one in found["results"]] == pytest.approx([0.7, 0.7, 0.06, 0.06])
+    assert [one["cost_per_1000_calls"] for one in found["results"]] == pytest.approx(
+        [0.7, 0.7, 0.06, 0.06]
+    )
     assert {one["tokens_per_call"] for one in found["results"]} == {52}
     assert found["advice"][0]["cheapest"]["name"] == "small: old/vanilla/bm25"
     assert "is small: old/vanilla/bm25 (0.060 cost per 1,000)" in " ".join(printed.split())
@@ -109,8 +115,12 @@ def test_a_small_file_tests_every_row_and_advises_the_likely_best(colour_of, cap
     assert all(prompt.count(f"item{number(prompt)} ") == 1 for prompt in model.seen)
     assert findings.comparisons[0].verdict == "no detectable difference"
     assert findings.tables[0].winner.variant == "err/bm25"
-    assert re.search(r"^Use err/bm25.*About \d+\smore\sitems", str(findings), re.MULTILINE | re.DOTALL)
-    assert "The 30 items of data can prove a difference of about 20 points" in capsys.readouterr().err
+    assert re.search(
+        r"^Use err/bm25.*About \d+\smore\sitems", str(findings), re.MULTILINE | re.DOTALL
+    )
+    assert (
+        "The 30 items of data can prove a difference of about 20 points" in capsys.readouterr().err
+    )
 
 
 def test_the_users_own_prompt_stays_and_a_likely_gain_is_pointed_out(colour_of):
@@ -149,7 +159,11 @@ def test_chains_come_from_the_command_line_or_a_trusted_study_file(ensprompt, sh
     study.write_text(
         'tasks = ["things.csv"]\n[chains]\nold = "two_chains.py:old"\nnew = "two_chains.py:new"'
     )
-    flags = [part for one in ("old", "new") for part in ("--chain", f"{one}={tmp_path}/two_chains.py:{one}")]
+    flags = [
+        part
+        for one in ("old", "new")
+        for part in ("--chain", f"{one}={tmp_path}/two_chains.py:{one}")
+    ]
 
     assert "Use new: its accuracy is 100.0" in ensprompt("compare", sheet, *flags).stdout
     assert run_study(load_study(study, allow_code=True)).tables[0].winner.name == "new"
@@ -172,8 +186,6 @@ def test_a_study_file_compares_instructions_and_models_in_one_table(server, shee
 
 
 def test_the_mean_gain_over_tasks_counts_a_shared_item_once(colour_of):
-    from evaluators import Study
-
     def findings(starts):
         model = ScriptedLLM(
             respond=lambda p: colour_of(p) if number(p) % 10 or "Examples with" in p else "purple"
@@ -203,12 +215,19 @@ def test_a_data_frame_has_a_row_for_each_item_and_variant(likes_headings):
     assert (wrong.input, wrong.target, wrong.answer) == ("item1 thing", "green", "red")
 
 
-def test_a_notebook_gets_tables_in_which_text_stays_text(likes_headings):
-    formatters = pytest.importorskip("IPython.core.formatters")
-    findings = compare(things(30), likes_headings, selectors=["bm25"], name="<script>x</script>")
+@pytest.mark.slow
+def test_a_notebook_shows_tables_in_which_text_stays_text():
+    nbclient, nbformat = map(pytest.importorskip, ["nbclient", "nbformat"])
+    cell = nbformat.v4.new_code_cell(
+        "from evaluators import compare_chains\n"
+        "from langchain_core.runnables import RunnableLambda\n"
+        "chains = {'<script>': RunnableLambda(lambda _: 'red'), 'new': RunnableLambda(str)}\n"
+        f"compare_chains({things(30)}, chains)"
+    )
 
-    shown, _ = formatters.DisplayFormatter().format(findings)
+    ran = nbclient.execute(nbformat.v4.new_notebook(cells=[cell]))
 
-    assert shown["text/html"].count("<table>") == 2
-    assert "&lt;script&gt;" in shown["text/html"]
-    assert "<script>" not in shown["text/html"]
+    shown = ran.cells[0].outputs[-1].data["text/html"]
+    assert shown.count("<table>") == 2
+    assert "&lt;script&gt;" in shown
+    assert "<script>" not in shown

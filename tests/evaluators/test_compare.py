@@ -30,7 +30,7 @@ def never_shows_the_item_twice(prompts):
 
 
 def test_a_real_gain_is_found_against_vanilla_with_the_same_examples(rows, likes_headings):
-    findings = compare(rows, likes_headings)
+    findings = compare(rows, likes_headings, halve=True, classifier=False)
 
     assert [(one.variant, one.baseline, one.verdict) for one in findings.comparisons] == [
         ("err/random", "vanilla/random", "better"),
@@ -40,12 +40,11 @@ def test_a_real_gain_is_found_against_vanilla_with_the_same_examples(rows, likes
     vanilla, err = findings.results[:2]
     assert (vanilla.n, err.score) == (60, 1)
     assert findings.comparisons[0].difference == pytest.approx(1 - vanilla.score)
-    assert findings.comparisons[0].p_value == pytest.approx(
-        4 * 2 * 0.5 ** round(60 * (1 - vanilla.score))
+    assert findings.comparisons[0].uncorrected_p_value == pytest.approx(
+        2 * 0.5 ** round(60 * (1 - vanilla.score))
     )
     assert "Use err/random" in str(findings)
-    # Eight changed answers, all one way, are the fewest that pass 0.05 / 4.
-    assert "no detectable difference (smallest detectable: 13.3)" in str(findings)
+    assert "no detectable difference (identical scores)" in str(findings)
 
 
 def test_a_spread_selector_is_compared_by_name_and_shipped(rows, likes_headings, tmp_path):
@@ -66,7 +65,7 @@ def test_a_loss_is_called_worse_and_vanilla_is_always_run(rows, colour_of):
     findings = compare(rows, model, formats=["single-example"], selectors=["fixed"])
 
     assert [one.verdict for one in findings.comparisons] == ["worse"]
-    assert [one.unparsed for one in findings.results] == [0, 60]
+    assert [one.unparsed for one in findings.results] == [0, 120]
     assert "Keep vanilla/fixed" in str(findings)
 
 
@@ -274,7 +273,7 @@ def test_calls_that_always_fail_do_not_use_up_every_capped_run(rows, tmp_path):
     model = ScriptedLLM(
         respond=lambda prompt: "red" if prompt.endswith("0 thing\nColour:") else 1 / 0
     )
-    options = {"selectors": "random", "max_calls": 40, "out": tmp_path}
+    options = {"selectors": "random", "halve": True, "max_calls": 40, "out": tmp_path}
     *_, last = (compare(rows, model, **options) for _ in range(3))
 
     assert [result.pending for result in last.results] == [0, 0]

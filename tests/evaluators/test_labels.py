@@ -59,7 +59,10 @@ def test_a_rerun_fits_nothing_and_a_report_needs_no_model(guesser, tmp_path):
     first = compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path)
     calls = len(guesser.seen)
 
-    assert compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path).results == first.results
+    assert (
+        compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path).results
+        == first.results
+    )
     assert load_findings(tmp_path).results == first.results
     assert len(guesser.seen) == calls
 
@@ -132,7 +135,9 @@ def test_label_metrics_equal_scikit_learns(seed):
         "brier": metrics.brier_score_loss(targets, shares),
     }
 
-    assert {name: evaluate(chain, rows, metric=name).score for name in expected} == pytest.approx(expected)
+    assert {name: evaluate(chain, rows, metric=name).score for name in expected} == pytest.approx(
+        expected
+    )
 
 
 def test_a_lower_loss_is_better(tmp_path):
@@ -141,7 +146,9 @@ def test_a_lower_loss_is_better(tmp_path):
         team = next(team for team, words in WORDS.items() if ticket.split()[0] in words)
         return team if "Examples with" in prompt else "account"
 
-    findings = compare(tickets(40), ScriptedLLM(respond=respond), selectors=["bm25"], metric="brier")
+    findings = compare(
+        tickets(40), ScriptedLLM(respond=respond), selectors=["bm25"], metric="brier"
+    )
 
     [comparison] = findings.comparisons
     assert (comparison.difference < 0, comparison.verdict) == (True, "better")
@@ -165,7 +172,11 @@ def test_the_report_lists_the_errors_by_label(guesser, tmp_path):
     compare(tickets(8), guesser, formats=["vanilla"], selectors=["bm25"], out=tmp_path)
 
     page = (tmp_path / "report.html").read_text()
-    assert page.index("billing: 4 errors") < page.index(tickets(1)[0]["ticket"]) < page.index("account: 2 errors")
+    assert (
+        page.index("billing: 4 errors")
+        < page.index(tickets(1)[0]["ticket"])
+        < page.index("account: 2 errors")
+    )
     assert (tmp_path / "figures/labels-1.png").is_file()
 
 

@@ -8,7 +8,9 @@ import shutil
 import signal
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from fake_models import ScriptedLLM
@@ -20,9 +22,11 @@ from evaluators import compare, load_findings, write_report
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
-WRITER = runpy.run_path(str(FIXTURES / "write.py"))
+# With the changelog's upgrade steps.
+with patch("evaluators.compare", partial(compare, halve=True, classifier=False)):
+    WRITER = runpy.run_path(str(FIXTURES / "write.py"))
 FIGURES = ("variant", "n", "score", "low", "high", "unparsed", "errors", "input_tokens")
-PAIRED = ("variant", "baseline", "n", "difference", "low", "high", "p_value")
+PAIRED = ("variant", "baseline", "n", "difference", "uncorrected_p_value")
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +58,11 @@ def rows(name, query):
 
 
 def calls(name):
-    return rows(name, "SELECT key, prompt, reply, error, input_tokens FROM calls ORDER BY key")
+    return rows(
+        name,
+        "SELECT key, prompt, reply, error, input_tokens FROM calls JOIN models ON id = model"
+        " WHERE info NOT LIKE '%no model%' ORDER BY key",
+    )
 
 
 @pytest.mark.parametrize("name", WRITER["RUNS"])

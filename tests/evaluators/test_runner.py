@@ -161,7 +161,7 @@ def test_compare_and_evaluate_give_one_score(rows, metric):
     compared = compare(task, model, selectors="bm25", metric=metric).results[0]
     evaluated = evaluate(few_shot_chain(task.prompt("vanilla", "bm25"), model), task, metric=metric)
 
-    assert compared.score == evaluated.score == sum(one.target == "red" for one in task.items) / 60
+    assert compared.score == evaluated.score == sum(one.target == "red" for one in task.items) / 120
 
 
 def test_python_and_the_command_line_leave_the_same_folder(

@@ -6,7 +6,7 @@ from scipy import stats
 
 from ensprompt_chains import InputError
 from evaluators import BLEU, ChrF, Prediction, paired_comparison
-from evaluators.results.statistics import estimate, holm
+from evaluators.results.statistics import estimate
 
 
 def table(both, losses, gains, neither):
@@ -25,10 +25,6 @@ def test_mcnemar_is_the_binomial_tail_of_the_changed_items():
 def test_wilson_interval_matches_newcombes_example():
     # Newcombe (1998), 81 of 263.
     assert estimate([1] * 81 + [0] * 182)[1:] == pytest.approx((0.2553, 0.3662), abs=1e-4)
-
-
-def test_holm():
-    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
 @given(st.lists(st.sampled_from([0, 1, 0.25, 37.5]), min_size=1, max_size=30))
@@ -94,7 +90,7 @@ def test_equal_variants_are_rarely_called_different(n):
     for _ in range(300):
         baseline, *others = rng.random((4, n)) < rng.beta(1, 1, n)
         results = [paired_comparison(baseline, other) for other in others]
-        alarms += min(holm([one.p_value for one in results])) <= 0.05
+        alarms += min(one.p_value for one in results) <= 0.05 / len(results)
         covered += results[0].low <= 0 <= results[0].high
 
     assert alarms / 300 <= 0.05

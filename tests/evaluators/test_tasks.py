@@ -97,7 +97,7 @@ def test_a_split_loses_no_row_and_keeps_duplicates_on_one_side(numbers, seed):
     rows = [
         {"q": f"Q{n}" if i % 2 else f"q{n} ", "answer": f"row {i}"} for i, n in enumerate(numbers)
     ]
-    task = load_task(rows, seed=seed, kind="text")
+    task = load_task(rows, seed=seed, kind="text", halve=True)
     tested = {one.inputs["q"].lower().strip() for one in task.items}
 
     assert len(task.items) + len(task.pool) == len(rows)
@@ -148,7 +148,7 @@ class TestDatasets:
 
         assert [
             len(load_task(f"hf:{tmp_path}/set{split}").items) for split in ("", "@test", "@train")
-        ] == [10, 20, 45]
+        ] == [10, 20, 90]
         with pytest.raises(InputError, match="Unknown split 'dev'"):
             load_task(f"hf:{tmp_path}/set@dev")
         task = load_task(f"hf:{tmp_path}/set@test", examples=f"hf:{tmp_path}/set@validation")

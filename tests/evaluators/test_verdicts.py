@@ -4,14 +4,15 @@ import json
 import re
 import sqlite3
 import zlib
+from dataclasses import make_dataclass
 
 import pytest
 from fake_models import ScriptedChat, ScriptedLLM
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain_core.output_parsers import PydanticOutputParser, StrOutputParser
+from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser, StrOutputParser
 from langchain_core.prompts import PromptTemplate
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from provider_servers import PROVIDERS, Reply
 from pydantic import BaseModel
 from scripted_server import completion, error
@@ -82,7 +83,7 @@ def test_a_prompt_gains_nothing_by_failing(server, colour_of, failure, count):
 
 def test_a_prompt_that_fails_hundreds_of_times_in_a_row_is_still_scored_whole(colour_of):
     model = ScriptedLLM(respond=lambda p: 1 / 0 if "Examples with" in p else colour_of(p))
-    findings = compare(things(200), model, formats="err,err-fixed", **RANDOM)
+    findings = compare(things(100), model, formats="err,err-fixed", **RANDOM)
 
     assert [(one.n, one.score) for one in findings.results] == [(100, 1), (100, 0), (100, 0)]
 
@@ -157,7 +158,7 @@ def test_a_reply_cut_off_in_its_working_is_not_read_as_its_last_number(server, w
 
     assert [(one.score, one.cut_off, one.unparsed) for one in findings.results] == [
         (1, 0, 0),
-        (0, 10, 0),
+        (0, 20, 0),
     ]
     assert "Raise the limit with --max-tokens" in str(findings)
 
@@ -244,12 +245,26 @@ class TestMetricFunction:
     def test_it_changes_the_scoring_and_nothing_else(self, colour_of, tmp_path):
         def run(name, **options):
             model = ScriptedLLM(respond=lambda p: f"The label is {colour_of(p).title()}.")
-            result = compare(things(12), model, out=tmp_path / name, **options).results[0]
+            result = compare(things(12), model, out=tmp_path / name, **RANDOM, **options).results[0]
             return result.score, sorted(model.seen), (tmp_path / name / result.recipe).read_text()
 
         own = run("own", metric=lambda output, target: output == target)
         assert own == run("default")
         assert own[0] == 1
+
+    def test_failing_never_beats_answering_under_a_score_below_zero(self):
+        rows = things(30, lambda i: 100 + 7 * i)
+
+        def error(respond):
+            chain = RunnableLambda(lambda row: respond(number(row["text"])))
+            return evaluate(chain, rows, metric=lambda answer, target: -abs(answer - target)).score
+
+        silent, rarely = error(lambda i: "dunno"), error(lambda i: "dunno" if i else "100")
+        assert silent < rarely < error(lambda i: "200") < error(lambda i: str(101 + 7 * i)) == -1
+
+    def test_no_answer_is_not_the_right_one(self):
+        chain = RunnableLambda(lambda row: "no idea")
+        assert evaluate(chain, things(12), metric=lambda one, target: one in target).score == 0
 
     @pytest.mark.parametrize(
         "answer", [lambda i: i % 3, lambda i: 3 * i, lambda i: i % 2 == 0, lambda i: i + 0.5]
@@ -315,7 +330,7 @@ def test_a_chain_that_was_scored_on_half_an_emoji_finishes(tmp_path, server):
     model = load_model("openai:m", base_url=server.url)
     findings = compare(tmp_path / "cut.jsonl", model, out=tmp_path / "run")
 
-    assert [(one.n, one.rejected) for one in findings.results] == [(6, 0)] * 4
+    assert [(one.n, one.rejected) for one in findings.results] == [(12, 0)] * 5
 
 
 def test_no_heading_names_a_label():
@@ -336,4 +351,40 @@ def test_the_apps_chain_reads_a_cut_off_as_the_evaluator_does(server):
     )
 
     assert chain.invoke("item5") is None
-    assert evaluate(chain, task).cut_off == 10
+    assert evaluate(chain, task).cut_off == 20
+
+
+@pytest.mark.parametrize(
+    ("reply", "wrap", "cut_off"),
+    [
+        ("First we take {} and", lambda ask: ask | StrOutputParser() | str.lower, 20),
+        (
+            "First we take {}",
+            lambda ask: RunnablePassthrough.assign(colour=ask | StrOutputParser()),
+            20,
+        ),
+        ('{{"colour": {}', lambda ask: ask | JsonOutputParser(), 20),
+        ("{}\nNext, we", lambda ask: ask | (lambda reply: reply.text.split()[0]), 0),
+    ],
+)
+def test_a_cut_off_counts_after_the_users_steps_if_it_reaches_the_answer(
+    reply, wrap, cut_off, server
+):
+    server.respond = lambda prompt: completion(reply.format(200 + number(prompt)), "length")
+    ask = PromptTemplate.from_template("{text}") | load_model("openai:m", base_url=server.url)
+
+    result = evaluate(wrap(ask), things(20, lambda i: 200 + i))
+
+    assert (result.cut_off, result.score) == (cut_off, 1 - cut_off / 20)
+
+
+@pytest.mark.parametrize("odd", [{}, {"team": "x", "why": "y"}, {"colour": ["red", "blue"]}])
+def test_one_odd_output_is_one_wrong_answer(odd, colour_of):
+    answer = make_dataclass("Answer", ["colour"])
+    chain = RunnableLambda(
+        lambda row: answer(colour_of(row["text"])) if number(row["text"]) else odd
+    )
+
+    result = evaluate(chain, things(30))
+
+    assert (result.score, result.unparsed) == (29 / 30, 1)

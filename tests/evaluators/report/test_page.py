@@ -240,7 +240,9 @@ def test_figures_are_saved_and_replace_only_their_own_kind(quiz, tmp_path):
     (figures / "gains-7.png").touch()
     (figures / "mine.png").touch()
     write_report(compare(model=ScriptedLLM(respond=helped_by_headings), out=tmp_path, **quiz()))
-    made = {f"{kind}-1.{suffix}" for kind in ("gains", "scores") for suffix in ("png", "svg")}
+    made = {
+        f"{kind}-1.{suffix}" for kind in ("gains", "scores", "labels") for suffix in ("png", "svg")
+    }
     assert {path.name for path in figures.iterdir()} == {*made, "mine.png"}
     assert (figures / "gains-1.png").read_bytes().startswith(b"\x89PNG")
     assert {"25.0", "72.5", "vanilla", "err"} <= set(labels(figures / "scores-1.svg"))

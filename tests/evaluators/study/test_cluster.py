@@ -11,6 +11,7 @@ import psutil
 import pytest
 from fake_models import ScriptedLLM
 from scripted_server import ScriptedServer
+from untimed import figures
 
 from ensprompt_chains import InputError, ModelError
 from evaluators import Study, run_study
@@ -46,7 +47,7 @@ def test_a_new_cluster_stays_on_this_machine(answer, tmp_path):
             log.write_text("\n".join([*hosts, *{"dashboard.py"} & set(names)]))
         return answer(prompt)
 
-    assert run_study(demo(respond), ray=True).to_dict() == run_study(demo(answer)).to_dict()
+    assert figures(run_study(demo(respond), ray=True)) == figures(run_study(demo(answer)))
     assert {host.removeprefix("::ffff:") for host in log.read_text().split()} == {"127.0.0.1"}
 
 
@@ -108,7 +109,7 @@ def test_a_tiny_model_with_a_worker_killed(cluster, study, local, loads, stored,
     assert not loads
     alone = run_study(study, tmp_path / "alone")
     assert len(killed) == 1
-    assert (spread.to_dict(), stored(spread)) == (alone.to_dict(), stored(alone))
+    assert (figures(spread), stored(spread)) == (figures(alone), stored(alone))
     assert len({reply for _, reply in stored(alone)}) > 5
     assert run_study(study, tmp_path / "ray", max_calls=0).results[0].n == 70
 
@@ -149,7 +150,7 @@ def test_a_lost_machines_work_is_redone(cluster, answer, tmp_path):
 
     threading.Thread(target=lose_a_machine_once_both_are_busy, daemon=True).start()
     spread = run_study(demo(respond), ray=cluster.address)
-    assert spread.to_dict() == run_study(demo(answer)).to_dict()
+    assert figures(spread) == figures(run_study(demo(answer)))
     assert not (tmp_path / str(os.getpid())).exists()
 
 

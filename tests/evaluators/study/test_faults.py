@@ -15,6 +15,7 @@ from functools import partial
 
 import pytest
 from scripted_server import completion, error, flaky
+from untimed import figures
 
 from ensprompt_chains import InputError, ModelError, ModelUnavailableError
 from evaluators import load_findings, run_study
@@ -36,7 +37,7 @@ def clean(server, tmp_path):
     def run(study):
         findings = run_study(study, tmp_path / "clean")
         server.requests.clear()
-        return findings.to_dict()
+        return figures(findings)
 
     return run
 
@@ -54,7 +55,7 @@ def test_killed_runs_repeat_only_the_calls_in_flight(study, server, clean, out):
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
-    assert run_study(study, out).to_dict() == expected
+    assert figures(run_study(study, out)) == expected
     assert len(server.requests) <= 300 + kills * CONCURRENCY
 
 
@@ -79,7 +80,7 @@ def test_ctrl_c_ends_a_run_whose_server_hangs(write_study, study, server, answer
     assert process.returncode == 130
     assert said.strip().startswith(f"Interrupted. The replies so far are in {out}.")
     assert "Traceback" not in said
-    assert run_study(study(), out).to_dict() == expected
+    assert figures(run_study(study(), out)) == expected
     assert len(server.requests) == 40 + CONCURRENCY
 
 
@@ -93,7 +94,7 @@ def test_a_full_disk_loses_only_the_calls_in_flight(study, server, clean, out, r
             run_study(study, out)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert run_study(study, out).to_dict() == expected
+    assert figures(run_study(study, out)) == expected
     assert len(server.requests) <= 120 + CONCURRENCY
 
 
@@ -101,7 +102,7 @@ def test_a_server_that_fails_three_requests_in_ten(study, server, answer, clean,
     expected = clean(study(items=50))
     server.respond = flaky(answer, hang=1)
     findings = run_study(study({"timeout": 0.5, "concurrency": 32}, items=50), out)
-    assert findings.to_dict() == expected
+    assert figures(findings) == expected
     assert len(server.respond.faults) == 6
 
 
@@ -125,7 +126,7 @@ def test_only_the_services_faults_are_left_out_and_all_are_retried(
     assert [(one.n, one.left_out) for one in findings.comparisons] == [(19, 1)]
     assert "The service failed on 2 calls" in str(findings)
     server.respond = answer
-    assert run_study(study, out).to_dict() == expected
+    assert figures(run_study(study, out)) == expected
     assert len(server.requests) == 43
 
 

@@ -121,7 +121,7 @@ class FunctionMetric(Metric):
         if len(failed := np.flatnonzero(np.isneginf(scores))):
             lowest = np.min(scores, where=np.isfinite(scores), initial=0)
             targets = sorted({one.references[0] for one in predictions}, key=_by_value)
-            for i in failed:
+            for i in failed.tolist():
                 probes = (self._score_as(predictions[i], one) for one in (targets[0], targets[-1]))
                 worst = min(lowest, *(one for one in probes if one is not None), 0)
                 scores[i] = worst or -np.inf

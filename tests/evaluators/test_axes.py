@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from fake_models import ScriptedLLM
+from fake_models import ScriptedChat, ScriptedLLM
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from langchain_core.runnables import RunnableLambda
 
@@ -58,8 +58,8 @@ def test_two_instructions_on_two_models_are_one_paired_table(two_models, tmp_pat
     assert "small: full/vanilla/bm25" in (tmp_path / "report.html").read_text()
 
 
-def test_a_list_of_models_still_gives_a_table_for_each(colour_of):
-    models = [ScriptedLLM(respond=colour_of, name=name) for name in "ab"]
+def test_a_list_of_models_gives_a_table_for_each(colour_of):
+    models = [ScriptedLLM(respond=colour_of), ScriptedChat()]
     assert len(compare(things(30), models, selectors=["bm25"]).tables) == 2
 
 

@@ -120,7 +120,12 @@ def _parse_label(reply: Reply, labels: Choices) -> ParsedReply:
         raise InputError("Reading a label needs the labels. Pass them as choices=[...].")
     if not reply.cut_off and reply.text and reply.text in labels:
         return ParsedReply(reply.text, cut_off=False)
-    return _pick(reply, _label_finder(labels), closed=True)
+    parsed = _pick(reply, _label_finder(labels), closed=True)
+    if parsed.answer and "," in parsed.answer:  # With one more item, it is another label.
+        listed = _label_set_reader(labels).read(reply.text.partition("\n")[0]) or set()
+        if not listed.issubset(labels):
+            return ParsedReply(None, cut_off=False)
+    return parsed
 
 
 def _unfenced(reply: Reply) -> Reply:

@@ -14,6 +14,7 @@ from evaluators.tasks.answer_kinds import coverage
 
 _ACCEPTED_NAMES = {"accepted", "aliases", "answer", "answers", "references", "solutions"}
 _SET_NAMES = {"categories", "classes", "emotions", "genres", "intents", "labels", "tags", "topics"}
+_WORDS = re.compile(r"[a-z_-]+(?:, ?[a-z_-]+)+")
 _MIN_COVERAGE = 0.6
 _MAX_LABEL_WORDS = 6
 
@@ -59,14 +60,7 @@ def separator_in(targets: Sequence[Any], column: str) -> str | None:
             return separator
         lists += [[text] for text in texts if separator not in text]
         is_short = all(len(part.split()) <= _MAX_LABEL_WORDS for part in parts)
-        # Commas also occur in numbers, dates and names.
-        has_digits = separator == "," and any(map(str.isdigit, parts))
-        if (
-            is_short
-            and not has_digits
-            and _recur(lists)
-            and (separator != "," or _recombine(lists))
-        ):
+        if is_short and _recur(lists) and (separator != "," or _commas_separate(lists, targets)):
             return separator
     return None
 
@@ -84,6 +78,14 @@ def _is_scalar(value: Any) -> bool:
 def _recur(lists: Sequence[Sequence[str]]) -> bool:
     items = [item for one in lists for item in one]
     return bool(items) and coverage(items) >= _MIN_COVERAGE
+
+
+def _commas_separate(lists: Sequence[Sequence[str]], targets: Sequence[Any]) -> bool:
+    """Commas also occur in numbers, dates, names and single labels."""
+    if any(item.isdigit() for one in lists if len(one) > 1 for item in one):
+        return False
+    distinct = set(map(str, targets))
+    return _recombine(lists) or 2 * sum(map(bool, map(_WORDS.fullmatch, distinct))) >= len(distinct)
 
 
 def _recombine(lists: Sequence[Sequence[str]]) -> bool:

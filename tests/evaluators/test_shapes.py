@@ -74,7 +74,9 @@ def saved(request, tmp_path):
     [
         *(("label", list(map(one.join, SETS)), "label_set") for one in (";", ", ", " | ")),
         ("target", SETS, "label_set"),
-        ("label", ["food, drink", "travel, hotels", "rent"], "label"),
+        ("label", ["food, drink", "travel", "rent"], "label"),
+        ("label", ["Food, drink", "Travel, hotels"], "label"),
+        ("label", ["anger, fear", "joy, love"], "label_set"),
         ("label", ["food, drink;rent", "rent", "food, drink"], "label_set"),
         ("label", ["Paris, France", "Lyon, France", "Rome, Italy"], "label"),
         ("label", ["1,250", "250", "1"], "number"),
@@ -110,6 +112,12 @@ def test_a_label_set_is_right_in_any_order_and_wrong_with_one_more(saved, spell)
     padded = result_of(rows, replying([", ".join([*one, "pride"]) for one in SETS]))
     assert padded.score == 0
     assert padded.other_scores["micro_f1"] == pytest.approx(2 * 9 / (9 + 15))
+
+
+@pytest.mark.parametrize("targets", [["anger, fear"], ["Anger, Fear", "Joy, Love"]])
+def test_an_added_label_is_wrong_even_if_the_sets_never_vary(targets):
+    assert evaluate(returning(targets), table(targets)).score == 1
+    assert evaluate(returning([f"{one}, pride" for one in targets]), table(targets)).score == 0
 
 
 def test_set_f1_is_scikit_learns():

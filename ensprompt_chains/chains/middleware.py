@@ -112,7 +112,7 @@ def _is_question(message: Any) -> bool:
 
 
 def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
-    """The example prompt for examples that hold a question and an answer and nothing else."""
+    """The example prompt for chat logs, or examples that hold just a question and an answer."""
     selector = options.get("example_selector")
     source = ListedExamples(options.get("examples") or []) if selector is None else adapt(selector)
     for example in source.sample(1):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ensprompt_chains import Recipe
-from ensprompt_chains.chains.recipe import write_pool
+from ensprompt_chains.chains.pool_file import write_pool
 from evaluators.store.keys import digest, digest_of_rows
 from evaluators.tasks.task import Examples, Variant
 
@@ -36,9 +36,9 @@ class RecipeFiles:
             return None
         path, recipe = self.folder / "recipes" / f"{name}.json", variant.recipe
         if variant.examples:
-            place = path.parent, self.digest(variant.examples)[:12]
+            place = path.parent, self.digest(variant.examples)
             if place not in self._pools:
-                self._pools[place] = write_pool(variant.examples, *place)
+                self._pools[place] = write_pool(variant.examples, path.parent)
             recipe = recipe.model_copy(update={"pool": self._pools[place]})
         if _holds_another(path, recipe):  # An earlier report may name it.
             path = path.with_stem(f"{path.stem}-{digest(recipe).hex()[:8]}")

@@ -104,4 +104,5 @@ class MicroF1(Metric):
     def aggregate(self, totals: Array, count: int) -> Array:
         right, parts, answered = np.moveaxis(totals, -1, 0)
         # With no parts on either side, every answer that was given is right.
-        return np.where(parts > 1e-9, 2 * right / np.maximum(parts, 1e-9), answered / count)
+        f1: Array = np.where(parts > 1e-9, 2 * right / np.maximum(parts, 1e-9), answered / count)
+        return f1

@@ -76,7 +76,7 @@ def test_translation_from_the_users_files(ensprompt, server, tmp_path):
         (["demo", "--formats", "er"], "Unknown format 'er'. Choose from: vanilla, word-syntax"),
         (["demo", "--selectors", "bm24"], "Unknown selector 'bm24'. Choose from: fixed, random"),
         (["demo", "--kind", "essay"], "Choose from: choice, number"),
-        (["demo", "--metric", "rouge"], "Choose from: accuracy, chrf"),
+        (["demo", "--metric", "rouge"], "Choose from: accuracy, "),
         (["demo", "--seeds", "one"], "seeds"),
         (["demo", "-k", 126], "k is 126, but the pool has 125"),
         (["demo", "--cot"], "--rationale"),

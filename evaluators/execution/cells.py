@@ -91,11 +91,9 @@ class Cell:
 
     def save_recipe(self, files: RecipeFiles) -> str | None:
         """The recipe's path within the run folder."""
-        return (
-            files.save(self.variant, self.recipe_name)
-            if self.variant and self.recipe_name
-            else None
-        )
+        if self.variant is None or self.recipe_name is None:
+            return None
+        return files.save(self.variant, self.recipe_name)
 
     @property
     def calls_to_prepare(self) -> int:

@@ -48,6 +48,7 @@ class ClassifierCell(Cell):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.before = self.after = None  # The classifier calls the model, whatever steps it has.
         self._model = None if self.is_reference else self.chain
         if self.is_reference:
             self.batch_size, self.concurrency = TURN, 1
@@ -189,7 +190,9 @@ def reference_cells(task: Task) -> list[Cell]:
     shares = {label: count / counts.total() for label, count in counts.most_common()}
     majority = Decision(*next(iter(shares.items())), shares, used_model=False)
     cells: list[Cell] = [
-        _ConstantCell(task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL)
+        _ConstantCell(
+            task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL, is_reference=True
+        )
     ]
     if can_classify(task):
         variant = classifier_variant(task, name=EXAMPLES_ALONE)
@@ -204,10 +207,6 @@ def _known_labels(task: Task) -> list[str]:
 
 class _ConstantCell(Cell):
     """One call serves every item."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.is_reference = True
 
     def key(self, keys: ModelKeys) -> ModelKey:
         return ModelKey(

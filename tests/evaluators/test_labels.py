@@ -6,6 +6,7 @@ import random
 
 import pytest
 from fake_models import ScriptedLLM
+from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import RunnableLambda
 from sklearn import metrics
 
@@ -53,6 +54,11 @@ def test_a_plain_comparison_also_tries_the_classifier_and_ships_it(guesser, tmp_
     chain = load_chain(tmp_path / table.winner.recipe, guesser)
     assert chain.invoke("a login and password").label == "account"
     assert len(guesser.seen) <= calls + 1
+
+
+def test_the_classifier_takes_a_model_with_steps_after_it(guesser):
+    findings = compare(tickets(12), guesser | StrOutputParser(), examples=tickets(30, 100))
+    assert (findings.results[-1].variant, findings.results[-1].score) == ("classifier", 1)
 
 
 def test_a_rerun_fits_nothing_and_a_report_needs_no_model(guesser, tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from evaluators.evaluation import Evaluation
-from evaluators.metrics.base import Array
+from evaluators.metrics.base import Array, Metric
 from evaluators.results.baseline import Baseline
 from evaluators.results.regression import RegressionTest, regression_test
 from evaluators.results.scoring import with_worst_scores
@@ -44,14 +44,14 @@ def assert_not_worse(
         before[answered],
         after[answered],
         margin,
-        aggregate=outcomes.metric.aggregate,
+        aggregate=outcomes.metric.merit,
         clusters=[numbers.setdefault(question, len(numbers)) for question in questions],
     )
     faults = len(saved) - len(answered)
     is_share = outcomes.metric.is_share
     lines = [
         _conclusion(test, figure(margin, is_share=is_share) + " points" * is_share, faults),
-        _scores(test, evaluation.metric, is_share=is_share),
+        _scores(test, outcomes.metric),
         *_broken_items(evaluation, answered[test.broken].tolist()),
         *evaluation.notes,
     ]
@@ -90,12 +90,14 @@ def _conclusion(test: RegressionTest, margin: str, faults: int) -> str:
     )
 
 
-def _scores(test: RegressionTest, metric: str, *, is_share: bool) -> str:
-    old, new = (figure(one, is_share=is_share) for one in (test.baseline_score, test.score))
-    change = figure(test.score - test.baseline_score, is_share=is_share, signed=True)
-    bounds = interval(test.low, test.high, is_share=is_share, signed=True)
+def _scores(test: RegressionTest, metric: Metric) -> str:
+    sign, is_share = -1 if metric.is_loss else 1, metric.is_share
+    old, new = (figure(sign * one, is_share=is_share) for one in (test.baseline_score, test.score))
+    change = figure(sign * (test.score - test.baseline_score), is_share=is_share, signed=True)
+    low, high = sorted([sign * test.low, sign * test.high])
+    bounds = interval(low, high, is_share=is_share, signed=True)
     return (
-        f"{metric} went from {old} to {new}, {change} {bounds}. "
+        f"{metric.name} went from {old} to {new}, {change} {bounds}. "
         f"Of {test.n:,} items, {len(test.broken):,} got worse and {test.improved:,} better."
     )
 

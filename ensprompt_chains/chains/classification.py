@@ -150,7 +150,7 @@ class ClassificationChain(Runnable[Input, Decision]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a recipe for `load_chain`, with its examples and arrays beside it."""
-        path = Path(path)
+        path = Path(path).expanduser()
         with _editing:
             classifier = self._classifier = self._classifier.recalibrated()
         examples = [one for row in classifier.evidence.rows.values() for one in row.examples]

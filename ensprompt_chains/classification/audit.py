@@ -21,6 +21,7 @@ from ensprompt_chains.classification.rows import (
     partition,
 )
 from ensprompt_chains.classification.stacking import combine, fit_weights, select
+from ensprompt_chains.files import as_examples
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.embedding import load_embeddings
 
@@ -67,7 +68,7 @@ def audit_examples(
     embeddings: Embeddings | str | None = None,
 ) -> Audit:
     """Classify each example by the others, with no language model, and list those that disagree."""
-    examples = list(examples)
+    examples = list(as_examples(examples))
     input_keys, target = fields_for(examples, input_keys, target)
     rows = example_rows(examples, input_keys, target)
     positions: dict[Key, list[int]] = defaultdict(list)

@@ -22,7 +22,7 @@ from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome, replay
-from evaluators.execution.label_scores import LabelScorer, LabelSpelling
+from evaluators.execution.label_scores import LabelScorer, LabelTexts
 from evaluators.execution.leaks import check_prompt, checking_prompts
 from evaluators.metrics.named import load_metric
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, to_json
@@ -77,13 +77,11 @@ class Cell:
         self.after = Caller(_joined(after)) if after else None
         self.model_name = self.model_name or self.backend.name
         self.batch_size = self.backend.batch_size
-        if isinstance(self.chain, ClassificationChain):
-            self.batch_size = self.chain.batch_size
-        if self.batch_size > 1:
+        if self.backend.is_local:
             self.concurrency = 1
-        self._spelling = None
+        self._label_texts = None
         if self.before and not self.after and load_metric(self.task.metric).needs_probabilities:
-            self._spelling = LabelSpelling(self.task)
+            self._label_texts = LabelTexts(self.task)
             self.model = Caller(LabelScorer(self.backend))
 
     def key(self, keys: ModelKeys) -> ModelKey:
@@ -96,6 +94,11 @@ class Cell:
         return files.save(self.variant, self.recipe_name)
 
     @property
+    def calls_to_fit(self) -> int:
+        """The calls that fitting its chain takes, whether or not they have been made."""
+        return 0
+
+    @property
     def calls_to_prepare(self) -> int:
         """The calls that `prepare` still has to make."""
         return 0
@@ -106,7 +109,7 @@ class Cell:
     @property
     def only_generates(self) -> bool:
         """Whether any copy of the model could answer its requests."""
-        return type(self) is Cell and self._spelling is None
+        return type(self) is Cell and self._label_texts is None
 
     @property
     def has_own_steps(self) -> bool:
@@ -133,11 +136,11 @@ class Cell:
         ]
 
     def count_tokens(self, request: Request) -> int:
-        return self.backend.count_tokens(request.value[0] if self._spelling else request.value)
+        return self.backend.count_tokens(request.value[0] if self._label_texts else request.value)
 
     def ask(self, requests: Sequence[Request]) -> list[Outcome]:
         values = [one.value for one in requests]
-        if type(self.backend) is not Backend or isinstance(self.chain, ClassificationChain):
+        if type(self.backend) is not Backend:
             return self.model.ask(values)
         with self._guarded(requests[0].position):  # Arbitrary code, which takes one at a time.
             return self.model.ask(values)
@@ -182,10 +185,27 @@ class Cell:
             kind, text = "chat", json.dumps(fields, ensure_ascii=False, default=str)
         else:  # Text may not tell two such inputs apart, so each item has a call of its own.
             kind, text = f"item {self.id} {position}", to_json(value)
-        if self._spelling:
-            spelled = self._spelling.of(self.task.items[position], value)
-            kind, value = f"scores of {to_json(spelled)} after {kind}", (value, spelled)
+        if self._label_texts:
+            written = self._label_texts.of(self.task.items[position], value)
+            kind, value = f"scores of {to_json(written)} after {kind}", (value, written)
         return Request(position, call_key(self.model_id, kind, text), value, text, *parts)
+
+
+class _OwnClassifierCell(Cell):
+    """A classifier holds each input out of its own examples, so it can take a batch."""
+
+    chain: ClassificationChain
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chain.batch_size > 1:
+            self.batch_size, self.concurrency = self.chain.batch_size, 1
+
+    def ask(self, requests: Sequence[Request]) -> list[Outcome]:
+        if self.batch_size == 1:
+            return super().ask(requests)
+        with hold_out(self.task.input_keys):
+            return self.model.ask([one.value for one in requests])
 
 
 def chain_cell(task: Task, name: str, chain: object, *, concurrency: int = 8) -> Cell:
@@ -194,6 +214,8 @@ def chain_cell(task: Task, name: str, chain: object, *, concurrency: int = 8) ->
         raise InputError(
             f"The chain is a {type(chain).__name__}. Give a Runnable, such as a RunnableLambda."
         )
+    if isinstance(chain, ClassificationChain):
+        return _OwnClassifierCell(task, name, chain, concurrency=concurrency)
     return Cell(task, name, guard_examples(chain), concurrency=concurrency)
 
 

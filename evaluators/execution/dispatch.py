@@ -82,6 +82,11 @@ class Dispatcher:
             self._next = next(wanted, None)
         return self._next is not None
 
+    def probe(self) -> None:
+        """Make one call, unless a whole fit would have to come first."""
+        if self.has_work() and self._next and not self._next.cell.calls_to_prepare:
+            self.run(1)
+
     def run(self, max_calls: int | None = None) -> None:
         """Make the missing calls, or at most `max_calls` more of them."""
         limit = None if max_calls is None else self.calls + max_calls

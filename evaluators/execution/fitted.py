@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from ensprompt_chains.models.backend import Model
 from evaluators.execution.calls import Caller, Outcome
 from evaluators.execution.cells import TURN, Cell, Request
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, digest, digest_of_rows, to_json
-from evaluators.store.recipes import RecipeFiles, recipe_name
+from evaluators.store.recipes import RecipeFiles
 from evaluators.store.rows import Reply
 from evaluators.tasks.embeddings import choose_embeddings
 from evaluators.tasks.task import Task, Variant, question_of
@@ -59,21 +59,25 @@ class ClassifierCell(Cell):
         return ModelKey(self.backend.runnable, model | {"classifier": fitting.hex()})
 
     def save_recipe(self, files: RecipeFiles) -> str | None:
-        """It is written once it is fitted, under a name that no other fit has."""
-        folder = "references" if self.is_reference else "recipes"
-        name = f"{folder}/{self.recipe_name}-{self.model_id.hex()[:8]}.json"
-        self._path = files.folder and files.folder / name
+        return self.keep_fits_in(files.folder)  # It is written once it is fitted.
+
+    def keep_fits_in(self, run_folder: Path | None) -> str | None:
+        """Returns the recipe's path there. It is named by its key, as its replies are."""
+        folder = "references" if self.is_reference else "recipes/classifiers"
+        name = f"{folder}/{self.model_id.hex()[:12]}.json"
+        self._path = run_folder and run_folder / name
         return name if self._path else None
 
     @property
+    def calls_to_fit(self) -> int:
+        return sum(self._calls)
+
+    @property
     def calls_to_prepare(self) -> int:
-        if self._fitted or self._model is None:
+        if self._fitted:
             return 0
-        return sum(
-            ClassificationChain.calls_to_fit(self._recipe, rows, self._model)
-            for rows, path in self._fits
-            if not (path and path.exists())
-        )
+        fits = zip(self._fits, self._calls, strict=True)
+        return sum(calls for (_, path), calls in fits if not (path and path.exists()))
 
     def prepare(self) -> None:
         if self._fitted:
@@ -118,8 +122,16 @@ class ClassifierCell(Cell):
         if len(self._training_sets) == 1:
             return [(self._training_sets[0], self._path)]
         assert self.variant is not None
-        shipped = [(list(self.variant.examples), self._path)] if self._path else []
-        return [*((rows, None) for rows in self._training_sets), *shipped]
+        if (path := self._path) is None:
+            return [(rows, None) for rows in self._training_sets]
+        folds = (path.parent / "folds" / f"{path.stem}-{fold}.json" for fold in range(_FOLDS))
+        return [*zip(self._training_sets, folds, strict=True), (list(self.variant.examples), path)]
+
+    @cached_property
+    def _calls(self) -> list[int]:
+        """Of each fit."""
+        count = partial(ClassificationChain.calls_to_fit, self._recipe, model=self._model)
+        return [count(rows) if self._model else 0 for rows, _ in self._fits]
 
     @cached_property
     def _folds(self) -> dict[tuple[str, ...], int]:
@@ -169,7 +181,6 @@ def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> 
 def classifier_cell(
     task: Task, variant: Variant, model: Model, model_name: str, concurrency: int = 1
 ) -> Cell:
-    path = recipe_name(task.name, None, variant.name.replace(" ", "-"))
     return ClassifierCell(
         task,
         variant.name,
@@ -177,7 +188,6 @@ def classifier_cell(
         model_name,
         concurrency,
         variant,
-        path,
         is_reference=model_name == NO_MODEL,
     )
 

@@ -20,7 +20,7 @@ _Question = tuple[PromptValue, dict[str, str]]
 _SAMPLE_SIZE = 2000
 
 
-class LabelSpelling:
+class LabelTexts:
     """Each possible answer as the task's examples write it, such as " The answer is (b)"."""
 
     def __init__(self, task: Task) -> None:
@@ -34,11 +34,11 @@ class LabelSpelling:
             zip(task.labelled_examples, range(_SAMPLE_SIZE), strict=False),
         )
         answers = [*(one.target for one in task.items), *(task.labels or ())]
-        self._spelled = {one: one for one in answers}
-        self._spelled |= {task.canonical(row[key]): str(row[key]) for row, _ in rows if key in row}
+        self._written = {one: one for one in answers}
+        self._written |= {task.canonical(row[key]): str(row[key]) for row, _ in rows if key in row}
         if task.kind == "yes_no":
-            self._spelled = {"yes": "yes", "no": "no"} | self._spelled
-        self._is_bracketed = any(one.startswith("(") for one in self._spelled.values())
+            self._written = {"yes": "yes", "no": "no"} | self._written
+        self._is_bracketed = any(one.startswith("(") for one in self._written.values())
         self._is_choice, self._lead = task.kind == "choice", ""
         if isinstance(layout := task.recipe.layout, Layout):
             shared = commonprefix([layout.example, layout.suffix])  # noqa: RUF071 (not paths)
@@ -48,19 +48,19 @@ class LabelSpelling:
 
     def of(self, item: Item, prompt: PromptValue) -> dict[str, str]:
         """The text that would follow the prompt, by canonical answer."""
-        answers = sorted(ascii_uppercase[: len(item.choices)] if item.choices else self._spelled)
-        spelled = [
+        answers = sorted(ascii_uppercase[: len(item.choices)] if item.choices else self._written)
+        written = [
             f"({one.lower()})"
             if self._is_choice and self._is_bracketed
-            else self._spelled.get(one, one)
+            else self._written.get(one, one)
             for one in answers
         ]
-        texts = continuations(prompt, [self._lead + one for one in spelled])
+        texts = continuations(prompt, [self._lead + one for one in written])
         return dict(zip(answers, texts, strict=True))
 
 
 class LabelScorer(Runnable[_Question, Decision]):
-    """From a prompt and its spelled answers to the model's own, uncalibrated probabilities."""
+    """From a prompt and its written answers to the model's own, uncalibrated probabilities."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -76,10 +76,10 @@ class LabelScorer(Runnable[_Question, Decision]):
 
     def _decide(self, inputs: Sequence[_Question]) -> list[Decision]:
         prompts = [prompt for prompt, _ in inputs]
-        scores = self.backend.score(prompts, [list(spelled.values()) for _, spelled in inputs])
+        scores = self.backend.score(prompts, [list(written.values()) for _, written in inputs])
         decisions = []
-        for (_, spelled), one in zip(inputs, scores, strict=True):
-            probabilities = zip(spelled, softmax(one.log_probabilities).tolist(), strict=True)
+        for (_, written), one in zip(inputs, scores, strict=True):
+            probabilities = zip(written, softmax(one.log_probabilities).tolist(), strict=True)
             ranked = dict(sorted(probabilities, key=lambda pair: -pair[1]))
             decisions.append(Decision(*next(iter(ranked.items())), ranked, used_model=True))
         return decisions

@@ -23,7 +23,7 @@ def run_in_order(
     # Only a call shows a bad key, name or quota, so a later model's first call comes early.
     for first, *_ in models[1:]:
         if not first.executor.backend.is_local and calls_left() != 0:
-            first.run(1)
+            first.probe()
     for own in models:
         announce(own[0].executor.model_name)
         with ExitStack() as weights:  # A model's prompts and its classifier load it once.

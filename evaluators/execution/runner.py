@@ -16,7 +16,7 @@ from ensprompt_chains.concurrency import map_concurrently
 from evaluators.execution.cells import TURN, Cell, in_turns
 from evaluators.execution.dispatch import Dispatcher, Executor, Work
 from evaluators.execution.order import run_in_order
-from evaluators.execution.power import what_can_be_detected
+from evaluators.execution.preview import before_spending
 from evaluators.metrics.named import Metrics
 from evaluators.results.findings import Findings, read_findings
 from evaluators.results.scoring import ScoredCell, Scorer
@@ -93,7 +93,7 @@ class Runner:
                 for one, own in zip(executors, stages, strict=True)
             ]
             if max_calls != 0 and any(one.has_work() for one in dispatchers):
-                for line in what_can_be_detected(cells):
+                for line in before_spending(cells, run.reporting):
                     bar.write(line, file=sys.stderr)
             notes = run_in_order(dispatchers, max_calls, bar.set_description)
         for cell in cells:
@@ -226,6 +226,7 @@ class Runner:
             ),
             "recipe": recipe.model_dump(mode="json"),
             "recipe_file": cell.save_recipe(self._recipes),
+            "calls_to_fit": cell.calls_to_fit,
             "needs_prompt": recipe.needs_prompt,
             "revision": self._recipes.digest(variant.examples) if is_data else row.revision,
         }

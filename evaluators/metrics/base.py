@@ -76,6 +76,10 @@ class Metric(ABC):
         """Corpus scores from statistics summed over `count` items: (..., statistics) to (...)."""
         return totals[..., 0] / count
 
+    def merit(self, totals: Array, count: int) -> Array:
+        """`aggregate`, negated for a loss, so that higher is always better."""
+        return self.aggregate(totals, count) * (-1 if self.is_loss else 1)
+
 
 #: A name, a metric, or a function from an answer and its target to a number. Higher is better.
 MetricLike = str | Metric | Callable[..., float]

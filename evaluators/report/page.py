@@ -1,10 +1,9 @@
 """The report: one HTML file that needs no other file and no network."""
 
 import json
-import re
 import textwrap
 from base64 import b64encode
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -20,6 +19,7 @@ from evaluators.report.disagreements import COMPACT_JSON, disagreements
 from evaluators.report.figures import charts, draw_chart, save_figures
 from evaluators.report.label_figures import label_figure
 from evaluators.report.overview import Overview, condition
+from evaluators.report.sharing import shareable, without_folders
 from evaluators.results import text
 from evaluators.results.display import mean_grid
 from evaluators.results.findings import Findings
@@ -27,9 +27,8 @@ from evaluators.results.other_text import field_rows, other_cells, other_heading
 from evaluators.results.statistics import ALPHA
 from evaluators.results.tables import Comparison, Table
 from evaluators.store.database import Store, open_store
+from evaluators.store.rows import Trial
 
-# An absolute path up to its last separator. The slashes of a URL or of "yes/no" start none.
-_FOLDERS = re.compile(r"""(?<![^\s:='"(|])(?:/|[A-Za-z]:[/\\]+)(?:[\w.~][\w .@+~-]*[/\\]+)+""")
 # Prompts and replies get this much of the page, which keeps it quick to open and fit to mail.
 _ITEM_BYTES = 8_000_000
 _MAX_ERRORS = 2000
@@ -44,6 +43,7 @@ class ModelUse:
     #: Each setting's values, which can differ between tasks.
     settings: dict[str, list[str]] = field(default_factory=dict)
     calls: int = 0
+    calls_to_fit: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -53,7 +53,7 @@ def write_report(findings: Findings) -> Path:
     folder = findings.folder
     if folder is None:
         raise InputError("A report needs a run folder. Pass `out=` to `compare` or `run_study`.")
-    findings = _shareable(findings)
+    findings = shareable(findings)
     tables, study = findings.tables, Overview(findings.tables)
     with open_store(folder, to_run=False) as store:
         cases = [disagreements(store, one, budget=_ITEM_BYTES // len(tables)) for one in tables]
@@ -105,26 +105,6 @@ def _wrong_inputs(table: Table, tables: int) -> dict[int, str]:
     }
 
 
-def _shareable(findings: Findings) -> Findings:
-    """The findings with no absolute path in a name or a note."""
-    names, taken = {}, Counter[str]()
-    for model in dict.fromkeys(table.model for table in findings.tables):
-        name = _without_folders(model)
-        taken[name] += 1
-        names[model] = name if taken[name] == 1 else f"{name} ({taken[name]})"
-    tables = [
-        replace(
-            table,
-            task=_without_folders(table.task),
-            model=names[table.model],
-            signature=_without_folders(table.signature),
-            notes=list(map(_without_folders, table.notes)),
-        )
-        for table in findings.tables
-    ]
-    return replace(findings, tables=tables, notes=list(map(_without_folders, findings.notes)))
-
-
 def _model_uses(store: Store, tables: Iterable[Table]) -> dict[str, ModelUse]:
     cells: dict[str, list[int]] = defaultdict(list)
     for result in (one for table in tables for one in table.results):
@@ -136,11 +116,15 @@ def _use(store: Store, cells: Iterable[int]) -> ModelUse:
     use, counted = ModelUse(), set()
     for cell in cells:
         for name, value in store.cell(cell).model.items():
-            text = _without_folders(json.dumps(value, ensure_ascii=False))
+            text = without_folders(json.dumps(value, ensure_ascii=False))
             if text not in use.settings.setdefault(name, []):
                 use.settings[name].append(text)
-        for trial in store.trials(cell):
-            was_made = trial.call and (trial.reply is not None or trial.error is not None)
+        trials = store.trials(cell)
+        if any(one.reply for one in trials):
+            use.calls_to_fit += store.cell(cell).row.calls_to_fit
+        for trial in trials:
+            was_made = trial.error is not None or (trial.reply is not None and _used_model(trial))
+            was_made &= trial.call is not None
             if was_made and trial.call not in counted:
                 counted.add(trial.call)
                 use.input_tokens += trial.input_tokens or 0
@@ -148,8 +132,10 @@ def _use(store: Store, cells: Iterable[int]) -> ModelUse:
     return replace(use, calls=len(counted))
 
 
-def _without_folders(text: str) -> str:
-    return _FOLDERS.sub("…/", text)
+def _used_model(trial: Trial) -> bool:
+    """A classifier may decide without a call."""
+    output = json.loads(trial.value or "{}")
+    return not isinstance(output, dict) or output.get("used_model") is not False
 
 
 @cache

@@ -69,7 +69,7 @@ def tabulate(
         against_baseline=[one for one in tested if one.against != nearest[one.name].name],
         references=references,
         against_examples=judge.compare(
-            [(fitted, one) for fitted in references if fitted.selector for one in results]
+            [(fitted, one) for fitted in references if fitted.is_classifier for one in results]
         ),
         advice=judge.advise(results[0], tested),
         cheapest=judge.cheapest(reporting.margin),
@@ -164,17 +164,16 @@ class _Judge:
         """A user's own prompt or chain stays until another is shown to be better."""
         if not self._can_choose:
             return None
-        is_own = baseline.n and baseline.selector in ("own", "")
         return advise(
             self._statistics,
             costs(self.results, common_measure(self.results)),
-            incumbent=baseline.name if is_own else None,
+            incumbent=baseline.name if baseline.n and baseline.is_users_own else None,
             shown_better=[
                 one.name
                 for one in tested
                 if (one.against, one.verdict) == (baseline.name, "better")
             ],
-            aggregate=self._higher_is_better,
+            aggregate=self.metric.merit,
             clusters=self.clusters,
         )
 
@@ -190,7 +189,7 @@ class _Judge:
             self._statistics,
             known,
             margin,
-            aggregate=self._higher_is_better,
+            aggregate=self.metric.merit,
             clusters=self.clusters,
         )
         return Cheapest(name, margin, measure)
@@ -202,6 +201,3 @@ class _Judge:
     @property
     def _statistics(self) -> dict[str, Array]:
         return {one.name: self.outcomes.statistics[one.name] for one in self.results}
-
-    def _higher_is_better(self, totals: Array, count: int) -> Array:
-        return self.metric.aggregate(totals, count) * (-1 if self.metric.is_loss else 1)

@@ -12,7 +12,13 @@ from evaluators.results.tables import MeanGain, Table
 from evaluators.terminal import columns, printable
 
 _MAX_FIELDS = 12
-_COUNTS = {"unparsed": "unparsed", "cut_off": "cut off", "rejected": "rejected", "errors": "failed"}
+_COUNTS = {
+    "unparsed": "unparsed",
+    "abstained": "abstained",
+    "cut_off": "cut off",
+    "rejected": "rejected",
+    "errors": "failed",
+}
 
 
 class Grid(NamedTuple):

@@ -14,7 +14,7 @@ from evaluators.results.comparisons import tabulate
 from evaluators.results.display import as_html, as_text, blocks
 from evaluators.results.items import item_rows
 from evaluators.results.means import over_tasks
-from evaluators.results.other_scores import USUAL_METRICS, Scoring, with_other_scores
+from evaluators.results.other_scores import DEFAULT_METRICS, Scoring, with_other_scores
 from evaluators.results.scoring import ScoredCell, Scorer
 from evaluators.results.tables import Comparison, MeanGain, Result, Table
 from evaluators.store.database import NotBegunError, Store, open_store
@@ -150,7 +150,7 @@ def read_findings(
                 items,
                 again,
             )
-            for other in (*others, *USUAL_METRICS.get(task.kind, ()))
+            for other in (*others, *DEFAULT_METRICS.get(task.kind, ()))
             if other != name
         }
         tables += [

@@ -16,7 +16,7 @@ from evaluators.store.rows import StoredCell
 Scoring = tuple[Metric, Callable[[StoredCell], ScoredCell]]
 
 #: What each kind of answer is always scored by.
-USUAL_METRICS: Mapping[AnswerKind | None, Sequence[str]] = {
+DEFAULT_METRICS: Mapping[AnswerKind | None, Sequence[str]] = {
     "object": ("accuracy", "field_f1"),
     "tool_calls": ("accuracy", "field_f1"),
     "label_set": ("accuracy", "micro_f1", "macro_f1"),

@@ -233,7 +233,9 @@ class _Reader:
         )
 
     def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
-        """The answer, and `cut_off` or `unparsed` if it is incomplete or missing."""
+        """The answer, and `cut_off`, `unparsed` or `abstained` if it is incomplete or missing."""
+        if (decision := _as_decision(output)) and decision.label is None:
+            return None, "abstained"
         is_partial = bool(trial.cut_off) and _may_be_partial(output, trial)
         if not isinstance(output, str | None):
             # A decision of our own classifier is not what the user's function was written for.

@@ -22,6 +22,8 @@ _NOTES = {
     "The first: {rejected}",
     "unparsed": "{count} replies gave no answer that could be read. The report shows them. "
     "Say in the instruction what form the answer takes, or try --chat with a local chat model.",
+    "abstained": "The classifier abstained {count} times, which counts as wrong. For its accuracy "
+    "against its coverage, see the report.",
     "cut_off": "{count} replies were cut off before their answer was complete. "
     "Raise the limit with --max-tokens (in Python, `max_tokens`).",
     "pending": "{count} replies have not been asked for yet.",

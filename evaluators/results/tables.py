@@ -28,6 +28,8 @@ class Summary:
     high: float | None
     #: Outputs with no answer in them, or that the chain's own parser refused.
     unparsed: int
+    #: Items that a classifier would not answer.
+    abstained: int
     #: Replies that the token limit ended before their answer was complete.
     cut_off: int
     #: Other failures that a chain can cause: a refusal, a prompt too long, an error in a step.
@@ -54,6 +56,15 @@ class Subject:
     cot: bool
     k: int | None
     instruction: str
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.selector == "classifier"
+
+    @property
+    def is_users_own(self) -> bool:
+        """Whether it has the examples of the user's prompt, or is a whole chain of theirs."""
+        return self.selector in ("own", "")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -133,7 +133,7 @@ def without_a_model(table: Table) -> str:
     alone = table.result(tests[0].against)
     beats = "beats" if examples_lead(table) else "is shown to beat"
     said = f"No model {beats} the examples alone, which score {score(alone, table)} with no calls."
-    if examples_lead(table) and all(one.selector != "classifier" for one in table.results):
+    if examples_lead(table) and not any(one.is_classifier for one in table.results):
         return f"{said} To combine the two, add --classifier."
     return said
 
@@ -165,4 +165,4 @@ def loading_lines(result: Result, folder: Path | None, model: str = "model") -> 
         return ""
     path, own = (folder / result.recipe).as_posix(), ", prompt=your_prompt" * result.needs_prompt
     lines = f"from ensprompt_chains import load_chain\nchain = load_chain({path!r}, {model}{own})"
-    return lines + "  # chain.invoke(text).label" * (result.selector == "classifier")
+    return lines + "  # chain.invoke(text).label" * result.is_classifier

@@ -96,6 +96,8 @@ class CellRow(BaseModel, frozen=True):
     recipe_file: str | None = None
     needs_prompt: bool = False
     is_reference: bool = False
+    #: The calls that fitting its classifier takes. The store holds none of them.
+    calls_to_fit: int = 0
     #: Whether the user's own steps follow the model, so that its reply is not yet the output.
     has_steps_after: bool = False
     #: A digest of the variant's examples or, where code makes the prompts, unique to the run.

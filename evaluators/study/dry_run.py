@@ -92,6 +92,8 @@ def dry_run(
         keys, counted = ModelKeys(), set[bytes]()
         for cell in cells:
             cell.model_id = store.find_model(cell.key(keys))
+            if isinstance(cell, ClassifierCell) and out is not None:
+                cell.keep_fits_in(Path(out))
         by_model = groupby(cells, lambda cell: cell.model_name)
         return Forecast([_count(list(own), store, counted) for _, own in by_model])
 

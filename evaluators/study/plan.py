@@ -15,6 +15,7 @@ from evaluators.execution.fitted import (
     reference_cells,
 )
 from evaluators.importing import import_object
+from evaluators.metrics.named import load_metric
 from evaluators.store.recipes import file_name, recipe_name
 from evaluators.study.spec import MAX_VARIANTS, ModelOptions, Study
 from evaluators.tasks.loading import task_from
@@ -97,6 +98,11 @@ def _plan_task(
     )
     if not study.models:
         return _PlannedTask(task, layout, [], None)
+
+    first, *others = (load_metric(one) for one in (task.metric, *task.other_metrics))
+    for other in others:
+        if other.needs_probabilities and not first.needs_probabilities:
+            raise InputError(f"{other.name} changes how the model is asked. Name it first.")
 
     def named(variant: Variant) -> Variant:
         name = f"{instruction}/{variant.name}" if instruction else variant.name

@@ -58,6 +58,15 @@ def test_two_instructions_on_two_models_are_one_paired_table(two_models, tmp_pat
     assert "small: full/vanilla/bm25" in (tmp_path / "report.html").read_text()
 
 
+def test_the_report_of_several_models_names_no_folder(two_models, tmp_path):
+    models = {f"/home/someone/{name}/weights": model for name, model in two_models.items()}
+    compare(things(30), models, instructions=INSTRUCTIONS, out=tmp_path)
+
+    page = (tmp_path / "report.html").read_text()
+    assert "someone" not in page
+    assert "…/weights (2): full/vanilla/bm25" in page
+
+
 def test_a_list_of_models_gives_a_table_for_each(colour_of):
     models = [ScriptedLLM(respond=colour_of), ScriptedChat()]
     assert len(compare(things(30), models, selectors=["bm25"]).tables) == 2

@@ -229,3 +229,18 @@ class TestCommand:
 
         assert done.returncode == 1
         assert message in done.stderr
+
+
+def test_a_rising_loss_fails_and_a_falling_one_passes(tmp_path):
+    reviews = [{"review": f"item{i}", "rating": 1 + i % 5} for i in range(40)]
+    ratings = {one["review"]: one["rating"] for one in reviews}
+    exact, flat = (
+        evaluate(RunnableLambda(rate), reviews, metric="mae")
+        for rate in (lambda row: str(ratings[row["review"]]), lambda row: "1")
+    )
+    exact.save(tmp_path / "exact.json")
+    flat.save(tmp_path / "flat.json")
+
+    with pytest.raises(RegressionError, match=r"mae went from 0.00 to 2.00, \+2.00"):
+        assert_not_worse(flat, tmp_path / "exact.json")
+    assert assert_not_worse(exact, tmp_path / "flat.json").startswith("Passed")

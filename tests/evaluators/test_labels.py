@@ -174,6 +174,44 @@ def test_evaluate_scores_a_classifier_as_it_is():
     assert (result.score, result.answers[:2]) == (1, ["billing", "shipping"])
 
 
+@pytest.mark.parametrize("wrap", [lambda chain: chain, lambda chain: chain.with_config()])
+def test_a_users_classifier_gains_nothing_from_holding_the_item(wrap):
+    draw = random.Random(0)
+    rows = [{"ticket": f"word{i} other{i}", "team": draw.choice(list(WORDS))} for i in range(40)]
+
+    assert evaluate(wrap(classification_chain(None, rows)), rows).score < 0.6
+
+
+def test_abstaining_is_counted_apart():
+    unsure = Decision(None, 0.4, {"billing": 0.4, "account": 0.3, "shipping": 0.3}, False)
+    result = evaluate(RunnableLambda(lambda _: unsure), tickets(8))
+    assert (result.score, result.abstained, result.unparsed) == (0, 8, 0)
+
+
+def test_the_advised_recipe_exists_when_the_same_data_comes_under_another_name(guesser, tmp_path):
+    for name in "ab":
+        findings = compare(tickets(20), guesser, name=name, out=tmp_path)
+
+    assert all((tmp_path / one.recipe).is_file() for one in findings.results)
+    assert "Calls to fit classifiers<dd>100 more" in (tmp_path / "report.html").read_text()
+
+
+def test_a_later_models_classifier_is_fitted_on_a_rerun(tmp_path):
+    models = {name: ScriptedLLM(respond=lambda prompt: "billing") for name in "ab"}
+    for classifier in (False, True):
+        findings = compare(
+            tickets(20), models, selectors="bm25", classifier=classifier, out=tmp_path
+        )
+
+    assert {one.n for one in findings.results} == {20}
+
+
+def test_a_later_metric_that_needs_probabilities_is_refused_before_any_call(guesser):
+    with pytest.raises(InputError, match="Name it first"):
+        compare(tickets(20), guesser, metric=["accuracy", "brier"])
+    assert not guesser.seen
+
+
 def test_the_report_lists_the_errors_by_label(guesser, tmp_path):
     compare(tickets(8), guesser, formats=["vanilla"], selectors=["bm25"], out=tmp_path)
 

@@ -59,7 +59,7 @@ def test_a_seed_keeps_its_nouns_where_none_is_a_label():
         {"pet": "goldfish"},
         [AIMessage("goldfish")],
     ],
-    ids=str,
+    ids=lambda label: str(label)[:20],
 )
 def test_only_the_noun_that_is_a_label_changes(label):
     drawn = nouns(template(examples=[*CATS, {"q": "blub", "pet": label}]))

@@ -123,3 +123,15 @@ def test_only_a_recipes_examples_are_saved_to_one(tmp_path):
     for prompt, message in [(own, "not a recipe's"), (example, "0 few-shot templates")]:
         with pytest.raises(InputError, match=message):
             save_recipe(prompt, tmp_path / "new.json")
+
+
+def test_a_multiple_choice_chain_is_edited_and_saved(write, tmp_path):
+    model = FakeListLLM(responses=["blue"])
+    chain = load_chain(write(kind="choice", choices_key="options"), model)
+
+    chain.upsert_example({"q": "five", "a": "B"})
+    chain.save(tmp_path / "edited.json")
+    loaded = load_chain(tmp_path / "edited.json", model)
+
+    assert {"q": "five", "a": "B"} in loaded.selector.select_examples({"q": "five"})
+    assert loaded.invoke({"q": "sky", "options": ["red", "blue"]}) == "B"

@@ -18,10 +18,11 @@ from ensprompt_chains.chains.pool_file import read_pool, write_pool
 from ensprompt_chains.chains.recipe import Prompt, Recipe
 from ensprompt_chains.classification.classifier import Classifier
 from ensprompt_chains.classification.decision import Decision
+from ensprompt_chains.classification.label_sets import are_label_sets, separator_of
 from ensprompt_chains.classification.prompting import default_layout
 from ensprompt_chains.classification.rows import Row, example_rows, fields_for, input_row
 from ensprompt_chains.classification.scorer import Scorer
-from ensprompt_chains.classification.settings import ClassifierSettings
+from ensprompt_chains.classification.settings import ClassifierSettings, TargetKind
 from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
@@ -31,6 +32,7 @@ from ensprompt_chains.models.registry import backend_for, create_model, split_at
 from ensprompt_chains.selectors.adapters import ListedExamples
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.embedding import load_embeddings
+from ensprompt_chains.selectors.fields import value_at
 
 if TYPE_CHECKING:
     from langchain_core.decisions import BaseDecisionModel
@@ -51,6 +53,7 @@ def classification_chain(
     *,
     input_keys: Sequence[str] | None = None,
     target: str | None = None,
+    kind: TargetKind | None = None,
     embeddings: Embeddings | str | None = None,
     prompt: Prompt | None = None,
     instruction: str | None = None,
@@ -61,6 +64,7 @@ def classification_chain(
 ) -> "ClassificationChain":
     """Fit a classifier to labelled examples, or to a file of them. Nothing is fine-tuned.
 
+    Targets such as `["a", "b"]` or `"a; b"` make the answer a list, unless `kind` says otherwise.
     `model=None` decides from the examples alone, and `embeddings=None` from their words alone.
     With `accuracy`, it abstains where it would be right less often than that. `skip_sure` spares
     the model the inputs that the examples settle, and is on unless the model is local. Fitting
@@ -72,16 +76,19 @@ def classification_chain(
         read_examples(examples) if isinstance(examples, str | os.PathLike) else examples
     )
     input_keys, target = fields_for(examples, input_keys, target)
+    if kind is None:
+        kind = "label_set" if are_label_sets(_targets(examples, target), target) else "label"
     settings = _settings(
         input_keys=input_keys,
         target=target,
+        kind=kind,
         shots="auto" if prompt is None else "prompt",
         accuracy=accuracy,
         skip_sure=skip_sure,
         max_calls=max_calls,
         seed=seed,
     )
-    layout = default_layout(input_keys, target, instruction) if prompt is None else None
+    layout = default_layout(input_keys, target, instruction, kind) if prompt is None else None
     recipe = Recipe(format="vanilla", selection=None, layout=layout, classifier=settings)
     return ClassificationChain.fit(recipe, examples, model, prompt=prompt, embeddings=embeddings)
 
@@ -111,6 +118,7 @@ class ClassificationChain(Runnable[Input, Decision]):
         embeddings: Embeddings | str | None = None,
     ) -> Self:
         """Fit the classifier of a recipe. `embeddings` replaces those that it names."""
+        recipe = _with_separator(recipe, examples := list(examples))
         settings = _settings_of(recipe)
         if isinstance(embeddings, str):
             settings = settings.model_copy(update={"embeddings": embeddings})
@@ -122,6 +130,7 @@ class ClassificationChain(Runnable[Input, Decision]):
         recipe: Recipe, examples: Examples, model: AnyModel, *, prompt: Prompt | None = None
     ) -> int:
         """How many prompts `fit` will have the model score."""
+        recipe = _with_separator(recipe, examples := list(examples))
         rows, scorer = _rows(recipe, examples), _scorer(recipe, model, prompt)
         return len(scorer.over(rows).rows_to_ask(rows)[0]) if scorer else 0
 
@@ -155,7 +164,7 @@ class ClassificationChain(Runnable[Input, Decision]):
         parts = {
             "pool": write_pool(examples, path.parent),
             "classifier": store(classifier, path.parent),
-            "kind": "label",
+            "kind": classifier.settings.kind,
             "labels": tuple(classifier.evidence.labels),
         }
         self._recipe.model_copy(update=parts).save(path)
@@ -295,7 +304,23 @@ def _settings_of(recipe: Recipe) -> ClassifierSettings:
 
 def _rows(recipe: Recipe, examples: Examples) -> list[Row]:
     settings = _settings_of(recipe)
-    return example_rows(examples, settings.input_keys, settings.target)
+    return example_rows(
+        examples, settings.input_keys, settings.target, settings.kind, settings.separator
+    )
+
+
+def _targets(examples: Examples, target: str) -> list[Any]:
+    return [value_at(example, target) for example in examples]
+
+
+def _with_separator(recipe: Recipe, examples: Examples) -> Recipe:
+    """It is kept, so that an example added later is split as the first ones were."""
+    settings = _settings_of(recipe)
+    if settings.kind == "label" or settings.separator:
+        return recipe
+    separator = separator_of(_targets(examples, settings.target), settings.target)
+    settings = settings.model_copy(update={"separator": separator})
+    return recipe.model_copy(update={"classifier": settings})
 
 
 def _embeddings(recipe: Recipe, given: Embeddings | str | None) -> Embeddings | None:
@@ -315,7 +340,7 @@ def _scorer(recipe: Recipe, model: AnyModel, prompt: Prompt | None) -> Scorer | 
     if settings.shots == "prompt" and not isinstance(prompt, BasePromptTemplate):
         raise InputError("This classifier needs its own prompt template, as prompt=your_prompt.")
     if recipe.layout is None and prompt is None:
-        layout = default_layout(settings.input_keys, settings.target, None)
+        layout = default_layout(settings.input_keys, settings.target, None, settings.kind)
         recipe = recipe.model_copy(update={"layout": layout})
 
     def build(examples: list[Example]) -> Prompt:

@@ -14,9 +14,7 @@ from langchain_core.messages import (
     messages_from_dict,
     messages_to_dict,
 )
-from pydantic import (
-    RootModel,
-)
+from pydantic import RootModel
 
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.files import read_examples

@@ -11,15 +11,15 @@ from langchain_core.embeddings import Embeddings
 from ensprompt_chains.classification.decision import Decision
 from ensprompt_chains.classification.evidence import Evidence, embedded
 from ensprompt_chains.classification.fitting import Fit, calibrate, fit
+from ensprompt_chains.classification.label_sets import LabelSet
+from ensprompt_chains.classification.predictions import Predictions, predict
 from ensprompt_chains.classification.rows import Key, Matrix, Row
 from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import ClassifierSettings
-from ensprompt_chains.classification.stacking import combine, select
+from ensprompt_chains.classification.stacking import select
 from ensprompt_chains.classification.thresholds import HeldOut
 from ensprompt_chains.selectors.holdout import hold_out, own_row
 
-# An example with the very same input outweighs all other evidence by this factor.
-_SAME_INPUT_WEIGHT = 100
 _MAX_NEAR_DUPLICATES = 20
 _MAX_EDITED_SHARE = 0.1  # Past this, the weights are fitted again.
 
@@ -51,11 +51,11 @@ class Classifier:
     @cached_property
     def label_values(self) -> dict[str, Any]:
         """Each label as the examples give it, which may be as a number."""
-        values = {
-            label: example[self.settings.target]
-            for row in self.evidence.rows.values()
-            for label, example in zip(row.labels, row.examples, strict=True)
-        }
+        target = self.settings.target
+        values: dict[str, Any] = {}
+        for row in self.evidence.rows.values():
+            for label, example in zip(row.labels, row.examples, strict=True):
+                values |= label.members if isinstance(label, LabelSet) else {label: example[target]}
         return {key: key if isinstance(values[key], str) else values[key] for key in sorted(values)}
 
     @property
@@ -85,16 +85,19 @@ class Classifier:
             for row, out in zip(inputs, without, strict=True)
         ]
         signals = evidence.from_examples(inputs, without)
-        probabilities = combine(fitted.alone.weights, signals, labels)
-        unsure = (probabilities.max(axis=1) < self.skip_threshold) & [row is None for row in same]
+        predicted = predict(fitted.alone.weights, signals, labels)
+        unsure = (predicted.confidence < self.skip_threshold) & [row is None for row in same]
         if self.scorer and fitted.with_model and unsure.any():
             out = [without[i] for i in np.flatnonzero(unsure)]
             asked = self._ask(
-                [inputs[i] for i in np.flatnonzero(unsure)], probabilities[unsure], out
+                [inputs[i] for i in np.flatnonzero(unsure)], predicted.probabilities[unsure], out
             )
             signals = select(signals, unsure) | evidence.from_model(asked, out)
-            probabilities[unsure] = combine(fitted.with_model.weights, signals, labels)
-        return list(map(self._decision, probabilities, same, unsure.tolist()))
+            predicted.update(unsure, predict(fitted.with_model.weights, signals, labels))
+        for i, row in enumerate(same):
+            if row is not None:
+                predicted.follow(i, row, labels)
+        return [self._decision(predicted, i, bool(used)) for i, used in enumerate(unsure)]
 
     def edited(self, key: Key, row: Row | None) -> Self:
         """A copy with the row of this key replaced, added or, for None, removed."""
@@ -134,9 +137,9 @@ class Classifier:
         if self.scorer is None or not self.evidence.has_hidden_states:
             return row
         signals = self.evidence.from_examples([row], [()])
-        probabilities = combine(self.fitted.alone.weights, signals, self.evidence.labels)
+        predicted = predict(self.fitted.alone.weights, signals, self.evidence.labels)
         with hold_out(self.settings.input_keys):
-            return self._ask([row], probabilities, [[]])[0]
+            return self._ask([row], predicted.probabilities, [[]])[0]
 
     def _ask(self, inputs: list[Row], probabilities: Matrix, without: list[list[Key]]) -> list[Row]:
         assert self.scorer is not None
@@ -152,16 +155,13 @@ class Classifier:
         found = {one.key for one in near if any(map(is_own, one.examples))}
         return sorted(found | ({row.key} & self.evidence.rows.keys()))
 
-    def _decision(self, probabilities: Matrix, same: Row | None, used_model: bool) -> Decision:
-        labels = self.evidence.labels
-        if same is not None:
-            votes = np.bincount(np.searchsorted(labels, same.labels), minlength=len(labels))
-            probabilities = probabilities + _SAME_INPUT_WEIGHT * votes
-            probabilities /= probabilities.sum()
-        ranked = {
-            self.label_values[labels[i]]: float(probabilities[i])
-            for i in np.argsort(-probabilities, kind="stable")
-        }
-        label, confidence = next(iter(ranked.items()))
+    def _decision(self, predicted: Predictions, i: int, used_model: bool) -> Decision:
+        values, probabilities = list(self.label_values.values()), predicted.probabilities[i]
+        order = np.argsort(-probabilities, kind="stable")
+        ranked = {values[j]: float(probabilities[j]) for j in order}
+        confidence = float(predicted.confidence[i])
         answers = confidence >= self.abstain_threshold
-        return Decision(label if answers else None, confidence, ranked, used_model)
+        if not self.evidence.has_sets:
+            return Decision(values[order[0]] if answers else None, confidence, ranked, used_model)
+        chosen = [values[j] for j in order if predicted.chosen[i, j]]
+        return Decision(chosen if answers else None, confidence, ranked, used_model, chosen)

@@ -8,6 +8,7 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 
 from ensprompt_chains.classification.kernels import Kernel, VectorKernel, WordKernel
+from ensprompt_chains.classification.label_sets import LabelSet
 from ensprompt_chains.classification.ridge import RidgeHead
 from ensprompt_chains.classification.rows import Key, Matrix, Row, Vector, labels_of, shuffled
 from ensprompt_chains.errors import ModelError
@@ -76,6 +77,10 @@ class Evidence:
     def has_hidden_states(self) -> bool:
         return self.heads.keys() >= _LAYERS.keys()
 
+    @property
+    def has_sets(self) -> bool:
+        return isinstance(next(iter(self.rows.values())).label, LabelSet)
+
     def with_answers(self, asked: Sequence[Row]) -> Self:
         """A copy that holds what the model said of these rows."""
         rows = {**self.rows, **{row.key: row for row in asked}}
@@ -128,7 +133,8 @@ class Evidence:
         scores = np.array([(row.label_scores or {}).get(label, np.nan) for label in self.labels])
         if not np.isfinite(scores).any():
             return np.zeros(len(scores))
-        relative: Matrix = (scores - np.nanmax(scores)).clip(min=_MIN_LOG_PROBABILITY)
+        best = 0 if self.has_sets else np.nanmax(scores)  # Even the best may not be in the set.
+        relative: Matrix = (scores - best).clip(min=_MIN_LOG_PROBABILITY)
         relative[np.isnan(relative)] = np.nanmin(relative)
         return relative
 

@@ -8,10 +8,12 @@ from langchain_core.embeddings import Embeddings
 from tqdm.auto import tqdm
 
 from ensprompt_chains.classification.evidence import Evidence, embedded, embedded_labels
-from ensprompt_chains.classification.rows import Key, Matrix, Row, Vector, labels_of, stratified
+from ensprompt_chains.classification.label_sets import LabelSet
+from ensprompt_chains.classification.predictions import Predictions, predict, stack_sets
+from ensprompt_chains.classification.rows import Key, Row, Vector, labels_of, stratified
 from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import Weights
-from ensprompt_chains.classification.stacking import Signals, combine, cross_validate, fit_weights
+from ensprompt_chains.classification.stacking import Signals, cross_validate, fit_weights
 from ensprompt_chains.classification.thresholds import HeldOut
 from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.selectors.holdout import hold_out
@@ -54,7 +56,7 @@ def fit(
 
     chosen, hidden_states = scorer.rows_to_ask(rows)
     signals = evidence.from_examples(chosen, _own_rows(chosen))
-    probabilities = combine(alone.alone.weights, signals, evidence.labels)
+    probabilities = predict(alone.alone.weights, signals, evidence.labels).probabilities
     asked: list[Row] = []
     with hold_out(scorer.settings.input_keys):
         for step in _steps(chosen, "Asking the model"):
@@ -77,15 +79,17 @@ def calibrate(evidence: Evidence, seed: int) -> Fit:
 
 def _with_model(evidence: Evidence, asked: Sequence[Row], signals: Signals, alone: Stack) -> Stack:
     every = {**signals, **evidence.from_model(asked, _own_rows(asked))}
-    return _stack(every, asked, evidence.labels, combine(alone.weights, signals, evidence.labels))
+    return _stack(every, asked, evidence.labels, predict(alone.weights, signals, evidence.labels))
 
 
 def _stack(
-    signals: Signals, rows: Sequence[Row], labels: Sequence[str], alone: Matrix | None = None
+    signals: Signals, rows: Sequence[Row], labels: Sequence[str], alone: Predictions | None = None
 ) -> Stack:
+    if isinstance(rows[0].label, LabelSet):
+        return Stack(*stack_sets(signals, rows, labels, alone))
     answers = np.searchsorted(labels, [row.label for row in rows])
     combined = cross_validate(signals, answers, labels)
-    held_out = HeldOut.of(combined if alone is None else alone, combined, answers)
+    held_out = HeldOut.of(combined if alone is None else alone.probabilities, combined, answers)
     return Stack(fit_weights(signals, answers, labels), held_out)
 
 

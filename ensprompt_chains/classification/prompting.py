@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ensprompt_chains.answers.label_sets import joined
+from ensprompt_chains.classification.label_sets import LabelSet
 from ensprompt_chains.classification.rows import Row, shuffled, stratified
-from ensprompt_chains.classification.settings import CANDIDATES
+from ensprompt_chains.classification.settings import CANDIDATES, TargetKind
 from ensprompt_chains.prompts.layout import Layout
 from ensprompt_chains.prompts.stock import literal
 
@@ -14,13 +16,16 @@ _MAX_FIXED_SHOTS = 16
 _MAX_FIXED_CHARACTERS = 3000
 
 
-def default_layout(input_keys: Sequence[str], target: str, instruction: str | None) -> Layout:
+def default_layout(
+    input_keys: Sequence[str], target: str, instruction: str | None, kind: TargetKind = "label"
+) -> Layout:
     """A `Field: value` line for each field, under the user's instruction or a list of labels."""
     cues = {
         key: literal(key[:1].upper() + key[1:]).replace("_", " ") for key in (*input_keys, target)
     }
     lines = [f"{cue}: {{{variable(key)}}}" for key, cue in cues.items()]
-    listing = f"Read the input and answer with one of: {{{CANDIDATES}}}."
+    how_many = "one" if kind == "label" else "all that apply"
+    listing = f"Read the input and answer with {how_many} of: {{{CANDIDATES}}}."
     return Layout(
         prefix=listing if instruction is None else literal(instruction),
         example="\n".join(lines),
@@ -36,6 +41,13 @@ def variable(key: str) -> str:
 
 def as_variables(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {variable(str(key)): value for key, value in fields.items()}
+
+
+def as_shot(row: Row, target: str) -> dict[str, Any]:
+    """A set is shown as `anger; fear`, so that its first label can follow the cue."""
+    if not isinstance(row.label, LabelSet):
+        return as_variables(row.example)
+    return as_variables({**row.example, target: joined(list(row.label.members))})
 
 
 def fixed_shots(rows: Sequence[Row], seed: int) -> list[Row]:

@@ -15,7 +15,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from ensprompt_chains.classification.kernels import Kernel
-from ensprompt_chains.classification.rows import Key, Matrix, Row, partition
+from ensprompt_chains.classification.label_sets import members
+from ensprompt_chains.classification.rows import Key, Matrix, Row, indicators, partition
 
 BLOCK_SIZE = 2000
 _NEIGHBORS = 100
@@ -30,9 +31,9 @@ class _Block:
         self.rows, self.kernel, self.penalty = rows, kernel, penalty
         self.positions = {row.key: position for position, row in enumerate(rows)}
         self.features = kernel.features(rows)
-        self.labels, columns = np.unique([row.label for row in rows], return_inverse=True)
+        self.labels = _labels_in(rows)
         if solution is None:
-            solution = _inverse(self) @ np.eye(len(self.labels))[columns]
+            solution = _inverse(self) @ indicators([row.label for row in rows], self.labels)
         self.solution = solution.reshape(len(rows), len(self.labels))
 
     def find(self, keys: Collection[Key]) -> list[int]:
@@ -48,6 +49,10 @@ class _Block:
                 change = np.linalg.solve(inverse[:, out], self.solution[out])
                 scores[i] -= inverse @ similarity[i] @ change
         return scores
+
+
+def _labels_in(rows: Sequence[Row]) -> list[str]:
+    return sorted({one for row in rows for one in members(row.label)})
 
 
 @lru_cache(maxsize=5)  # One for each head. Kept by every block, they would outweigh the examples.
@@ -110,7 +115,7 @@ class RidgeHead:
         for part in partition(rows, BLOCK_SIZE):
             known = None
             if solution is not None:
-                size = len(part) * len({row.label for row in part})
+                size = len(part) * len(_labels_in(part))
                 known, start = solution[start : start + size], start + size
             blocks.append(_Block(part, kernel, penalty, known))
         return cls(kernel, penalty, blocks)
@@ -158,8 +163,8 @@ class RidgeHead:
             _factor(self.kernel(features, features), self.penalty),
             np.array([one.similarity for one in neighbors]) + _INTERCEPT,
         )
-        columns = np.searchsorted(labels, [one.block.rows[one.position].label for one in neighbors])
-        return np.bincount(columns, weights, len(labels)).astype(np.float64)
+        answers = [one.block.rows[one.position].label for one in neighbors]
+        return np.asarray(weights @ indicators(answers, labels))
 
     def edited(self, key: Key, row: Row | None) -> Self:
         """A copy with the row of this key replaced, added or, for None, removed."""

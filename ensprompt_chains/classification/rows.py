@@ -1,5 +1,6 @@
 """The examples as rows, one for each distinct input, and balanced samples of them."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensprompt_chains.classification.label_sets import is_label, members, read_label_set
+from ensprompt_chains.classification.settings import TargetKind
 from ensprompt_chains.errors import InputError, check_text
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.base import Example
@@ -28,7 +31,7 @@ class Row:
     text: str
     #: The examples with this input, or the input itself if it is being classified.
     examples: tuple[Example, ...]
-    #: The label of each example.
+    #: The label of each example, or its `LabelSet`.
     labels: tuple[str, ...] = ()
     embedding: Vector | None = None
     #: Depths by features.
@@ -78,7 +81,11 @@ def input_row(inputs: Mapping[str, Any], input_keys: Sequence[str]) -> Row:
 
 
 def example_rows(
-    examples: Iterable[Mapping[str, Any]], input_keys: Sequence[str], target: str
+    examples: Iterable[Mapping[str, Any]],
+    input_keys: Sequence[str],
+    target: str,
+    kind: TargetKind = "label",
+    separator: str | None = None,
 ) -> list[Row]:
     if target in input_keys:
         raise InputError(f"{target!r} is both an input and the target. Take it out of input_keys.")
@@ -87,7 +94,7 @@ def example_rows(
         for key in input_keys:
             field_of(example, key, position)
         row = input_row(example, input_keys)
-        groups[row.key].append((row, _label_of(example, target, position)))
+        groups[row.key].append((row, _label_of(example, target, position, kind, separator)))
     return [
         Row(
             key,
@@ -99,10 +106,13 @@ def example_rows(
     ]
 
 
-def _label_of(example: Mapping[str, Any], target: str, position: int) -> str:
+def _label_of(
+    example: Mapping[str, Any], target: str, position: int, kind: TargetKind, separator: str | None
+) -> str:
     value = field_of(example, target, position)
-    is_collection = isinstance(value, list | tuple | set | dict)
-    if is_collection or value != value or not str(value).strip():  # NaN is unequal to itself.
+    if kind == "label_set":
+        return read_label_set(value, separator, f"The {target!r} of example {position}")
+    if not is_label(value):
         raise InputError(
             f"Example {position} has {value!r:.60} as its {target!r}. "
             "Give it one label, as text or a number."
@@ -111,10 +121,18 @@ def _label_of(example: Mapping[str, Any], target: str, position: int) -> str:
 
 
 def labels_of(rows: Iterable[Row]) -> list[str]:
-    labels = sorted({label for row in rows for label in row.labels})
+    labels = sorted({one for row in rows for label in row.labels for one in members(label)})
     if len(labels) < 2:
         raise InputError(f"The examples have the labels {labels}. A classifier needs at least two.")
     return labels
+
+
+def indicators(answers: Sequence[str], labels: Sequence[str]) -> Matrix:
+    """A row for each label or set, with ones in its columns among the sorted labels."""
+    matrix = np.zeros((len(answers), len(labels)))
+    for row, answer in zip(matrix, answers, strict=True):
+        row[[bisect_left(labels, one) for one in members(answer)]] = 1
+    return matrix
 
 
 def shuffled(rows: Sequence[Row], seed: int) -> list[Row]:

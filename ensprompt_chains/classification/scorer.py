@@ -12,7 +12,9 @@ from langchain_core.prompt_values import PromptValue, StringPromptValue
 from langchain_core.prompts import BasePromptTemplate
 
 from ensprompt_chains.classification.evidence import DEPTHS, Evidence, Without
+from ensprompt_chains.classification.label_sets import members
 from ensprompt_chains.classification.prompting import (
+    as_shot,
     as_variables,
     fixed_shots,
     variable,
@@ -122,7 +124,8 @@ class Scorer:
             self._render(self._template_for(row, evidence, out), row, shortlist)
             for row, out, shortlist in zip(inputs, without, shortlists, strict=True)
         ]
-        answers = self.backend.score(
+        score = self.backend.score_set if evidence.has_sets else self.backend.score
+        answers = score(
             prompts,
             list(map(continuations, prompts, shortlists)),
             depths=DEPTHS if hidden_states else (),
@@ -150,7 +153,7 @@ class Scorer:
         return self._showing(evidence.nearest(row, _NEAREST_SHOTS, without)[::-1])
 
     def _showing(self, rows: Sequence[Row]) -> Prompt:
-        template = self.build([as_variables(row.example) for row in rows])
+        template = self.build([as_shot(row, self.settings.target) for row in rows])
         room = self.backend.max_prompt_tokens
         if room and isinstance(template, EnsembleTemplate) and not template.max_prompt_tokens:
             return template.replace(max_prompt_tokens=room, count_tokens=self.backend.count_tokens)
@@ -178,7 +181,7 @@ class Scorer:
             return shortlist
         if len(self.listed) <= _MAX_LISTED_LABELS:
             return self.listed
-        return [*sorted({row.label for row in self.shots}), "etc"]
+        return [*sorted({one for row in self.shots for one in members(row.label)}), "etc"]
 
     def _can_hold_out(self, row: Row) -> bool:
         whole = self._render(self._template, row)

@@ -14,7 +14,7 @@ from ensprompt_chains.classification.settings import Weights
 Signals = Mapping[str, Matrix]
 
 # What a few examples cannot overrule: the weight of each signal, once scaled to unit variance.
-_PRIOR_WEIGHTS = {
+PRIOR_WEIGHTS = {
     "words": 0.3,
     "embeddings": 0.7,
     "label names": 0.4,
@@ -23,11 +23,11 @@ _PRIOR_WEIGHTS = {
     "late layers": 0.2,
     "last layer": 0.2,
 }
-_WEIGHT_PENALTY = 2.0
+WEIGHT_PENALTY = 2.0
 _BIAS_PENALTY = 3.0
 # No weight is zero, so that the examples still rank the labels when nothing can be told apart.
-_MIN_WEIGHT = 0.01
-_FOLDS = 8
+MIN_WEIGHT = 0.01
+FOLDS = 8
 
 
 def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> Weights:
@@ -41,8 +41,8 @@ def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> We
     scores /= spread[:, None, None]
     right = np.equal.outer(answers, np.arange(len(labels)))
     count = len(signals)
-    prior = np.array([_PRIOR_WEIGHTS[name] for name in signals] + [0] * len(labels))
-    penalty = np.array([_WEIGHT_PENALTY] * count + [_BIAS_PENALTY] * len(labels))
+    prior = np.array([PRIOR_WEIGHTS[name] for name in signals] + [0] * len(labels))
+    penalty = np.array([WEIGHT_PENALTY] * count + [_BIAS_PENALTY] * len(labels))
 
     def loss_and_gradient(point: Matrix) -> tuple[float, Matrix]:
         logs = log_softmax(np.tensordot(point[:count], scores, 1) + point[count:], axis=1)
@@ -50,7 +50,7 @@ def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> We
         gradient = np.concatenate([np.tensordot(scores, errors, 2), errors.sum(axis=0)])
         return pull @ (point - prior) / 2 - logs[right].sum(), gradient + pull
 
-    bounds = [(_MIN_WEIGHT, np.inf)] * count + [(-np.inf, np.inf)] * len(labels)
+    bounds = [(MIN_WEIGHT, np.inf)] * count + [(-np.inf, np.inf)] * len(labels)
     best = minimize(loss_and_gradient, prior, jac=True, method="L-BFGS-B", bounds=bounds).x
     weights = best[:count] / spread
     return Weights(
@@ -62,8 +62,8 @@ def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> We
 def cross_validate(signals: Signals, answers: Indices, labels: Sequence[str]) -> Matrix:
     """Each example's probabilities, under weights that were fitted without it."""
     probabilities = np.zeros((len(answers), len(labels)))
-    for fold in range(min(_FOLDS, len(answers))):
-        out = np.arange(len(answers)) % _FOLDS == fold
+    for fold in range(min(FOLDS, len(answers))):
+        out = np.arange(len(answers)) % FOLDS == fold
         kept = out if out.all() else ~out
         weights = fit_weights(select(signals, kept), answers[kept], labels)
         probabilities[out] = combine(weights, select(signals, out), labels)
@@ -76,10 +76,14 @@ def select(signals: Signals, inputs: NDArray[np.bool_]) -> dict[str, Matrix]:
 
 def combine(weights: Weights, signals: Signals, labels: Sequence[str]) -> Matrix:
     """Each input's probability for each label."""
+    return np.asarray(softmax(logits_of(weights, signals, labels), axis=1))
+
+
+def logits_of(weights: Weights, signals: Signals, labels: Sequence[str]) -> Matrix:
     logits = np.array([weights.bias.get(label, 0.0) for label in labels])
     for name, scores in signals.items():
         logits = logits + weights.signals[name] * scores
-    return np.asarray(softmax(logits, axis=1))
+    return logits
 
 
 def _centered(scores: Matrix) -> Matrix:

@@ -10,7 +10,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfigurableAlternatives
 from numpy.typing import NDArray
 
-from ensprompt_chains.models.scoring import map_calls, questions, score_by_reply
+from ensprompt_chains.models.scoring import map_calls, questions, score_by_reply, score_set_by_reply
 
 Model = Runnable[Any, Any]
 
@@ -125,6 +125,19 @@ class Backend:
         """
         continues_text = self.continues_text(chat_prompt=False)
         read = partial(score_by_reply, self.runnable, continues_text=continues_text)
+        scores = map_calls(read, questions(prompts, continuations), self.model)
+        return [LabelScores(one, None) for one in scores]
+
+    def score_set(
+        self,
+        prompts: Sequence[PromptValue],
+        continuations: Sequence[Sequence[str]],
+        *,
+        depths: Sequence[float] = (),
+    ) -> list[LabelScores]:
+        """As `score`, where the answer may list any number of the continuations."""
+        continues_text = self.continues_text(chat_prompt=False)
+        read = partial(score_set_by_reply, self.runnable, continues_text=continues_text)
         scores = map_calls(read, questions(prompts, continuations), self.model)
         return [LabelScores(one, None) for one in scores]
 

@@ -1,5 +1,6 @@
 """Label scores from a model's reply, for models whose probabilities are out of reach."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -53,6 +54,23 @@ def score_by_reply(
     prompt, labels = question
     if not labels:
         return np.zeros(0)
+    text = _reply_to(prompt, model, continues_text=continues_text)
+    return smoothed(labels, extract_answer(text, "label", labels))
+
+
+def score_set_by_reply(
+    model: Runnable[Any, Any], question: Question, *, continues_text: bool
+) -> NDArray[np.float64]:
+    """The log-probability that each label applies, from whether the reply lists it."""
+    prompt, labels = question
+    text = _reply_to(prompt, model, continues_text=continues_text)
+    named = json.loads(extract_answer(text, "label_set", labels) or "[]")
+    return np.log(
+        [1 - SMOOTHING if label in named else SMOOTHING / len(labels) for label in labels]
+    )
+
+
+def _reply_to(prompt: PromptValue, model: Runnable[Any, Any], *, continues_text: bool) -> str:
     try:
         text = answer_text(call(model, prompt))
     except Exception as error:
@@ -61,7 +79,7 @@ def score_by_reply(
         text = ""
     if continues_text:  # It goes on to make up further examples.
         text = text.lstrip().partition("\n")[0]
-    return smoothed(labels, extract_answer(text, "label", labels))
+    return text
 
 
 def answer_text(reply: Reply) -> str:

@@ -1,5 +1,6 @@
 """Cells whose chain is fitted to the task's examples: the classifier, and the reference rows."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,8 +17,9 @@ from ensprompt_chains import (
     Recipe,
     load_chain,
 )
+from ensprompt_chains.classification.label_sets import read_label_set, separator_of
 from ensprompt_chains.classification.prompting import default_layout
-from ensprompt_chains.classification.settings import ClassifierSettings
+from ensprompt_chains.classification.settings import ClassifierSettings, TargetKind
 from ensprompt_chains.models.backend import Model
 from evaluators.execution.calls import Caller, Outcome
 from evaluators.execution.cells import TURN, Cell, Request
@@ -144,7 +146,7 @@ class ClassifierCell(Cell):
 
 def can_classify(task: Task) -> bool:
     """Whether the task has labels, and examples of them that repeat."""
-    if not task.has_labels or task.recipe.cot:
+    if not _has_labels(task) or task.recipe.cot:
         return False
     known = _known_labels(task)
     return 1 < len(set(known)) < len(known)
@@ -156,12 +158,17 @@ def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> 
             f"The classifier needs examples with a closed set of labels and no CoT, which "
             f"{task.name} does not have. Leave it out, or pass --kind label."
         )
+    key, examples = task.answer_key, task.labelled_examples
+    kind: TargetKind = "label_set" if task.kind == "label_set" else "label"
+    if kind == "label_set":
+        sets = map(json.loads, _known_labels(task))
+        examples = [{**row, key: next(sets)} if key in row else row for row in examples]
     settings = ClassifierSettings(
-        input_keys=task.input_keys, target=task.answer_key, embeddings=_embeddings(task), seed=seed
+        input_keys=task.input_keys, target=key, kind=kind, embeddings=_embeddings(task), seed=seed
     )
-    layout = default_layout(task.input_keys, task.answer_key, task.instruction)
+    layout = default_layout(task.input_keys, key, task.instruction, kind)
     recipe = Recipe(format="vanilla", selection=None, layout=layout, classifier=settings, seed=seed)
-    return Variant(name, recipe, task.labelled_examples, CLASSIFIER)
+    return Variant(name, recipe, examples, CLASSIFIER)
 
 
 def classifier_cell(
@@ -182,11 +189,14 @@ def classifier_cell(
 
 def reference_cells(task: Task) -> list[Cell]:
     """What a label task scores with no model. A user's own metric may need more than a label."""
-    if not task.has_labels or not task.has_built_in_metrics:
+    if not _has_labels(task) or not task.has_built_in_metrics:
         return []
     counts = Counter(_known_labels(task) or [item.target for item in task.items])
     shares = {label: count / counts.total() for label, count in counts.most_common()}
     majority = Decision(*next(iter(shares.items())), shares, used_model=False)
+    if task.kind == "label_set":
+        labels = json.loads(majority.label)
+        majority = Decision(labels, majority.confidence, {}, used_model=False, likeliest_set=labels)
     cells: list[Cell] = [
         _ConstantCell(task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL)
     ]
@@ -196,9 +206,18 @@ def reference_cells(task: Task) -> list[Cell]:
     return cells
 
 
+def _has_labels(task: Task) -> bool:
+    return task.has_labels or task.kind == "label_set"
+
+
 def _known_labels(task: Task) -> list[str]:
+    """Each example's label, or its set as a JSON list."""
     key, canonical = task.answer_key or "", cache(task.canonical)
-    return [canonical(str(row[key])) for row in task.labelled_examples if key in row]
+    given = [row[key] for row in task.labelled_examples if key in row]
+    if task.kind != "label_set":
+        return [canonical(str(one)) for one in given]
+    separator = separator_of(given, key)
+    return [canonical(read_label_set(one, separator, key)) for one in given]
 
 
 class _ConstantCell(Cell):

@@ -214,9 +214,9 @@ class _Reader:
         return answer or None, "cut_off" if cut_off else None if answer else "unparsed"
 
     def probabilities(self, output: Any, item: Item) -> dict[str, float]:
-        """By the labels as the targets spell them. Empty unless the output is a decision."""
+        """By the labels as the targets spell them. Empty but for a decision on one label."""
         found: dict[str, float] = defaultdict(float)
-        if decision := _as_decision(output):
+        if (decision := _as_decision(output)) and decision.likeliest_set is None:
             for label, probability in decision.probabilities.items():
                 found[self._canonical(str(label), tuple(item.choices or ()))] += probability
         return dict(found)

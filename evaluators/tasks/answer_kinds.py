@@ -1,12 +1,12 @@
 """Infers from a target column what kind of answer a task wants."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
 from ensprompt_chains import AnswerKind, InputError, extract_answer
 from ensprompt_chains.answers.code import targets_are_code
+from ensprompt_chains.classification.separators import coverage
 from ensprompt_chains.selectors.holdout import comparable
 
 _NUMBER = re.compile(r"[-+]?[$€£]?(?!0\d)(\d+|\d{1,3}(,\d{3})+)(\.\d+|/\d+)?%?")
@@ -19,11 +19,6 @@ _MAX_NUMERIC_LABELS = 10
 _MAX_RATING = 100
 # Short answers are labels even in a sample that meets most of them once. Others must all but recur.
 _SHORT_ANSWER, _SOME, _NEARLY_ALL = 60, 0.3, 0.9
-
-
-def coverage(values: Sequence[str]) -> float:
-    """The share of values that recur: Good and Turing's chance that a new one is already known."""
-    return sum(count for count in Counter(values).values() if count > 1) / len(values)
 
 
 def infer_kind(targets: Sequence[str]) -> AnswerKind:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from ensprompt_chains import AnswerKind, InputError, extract_answer, unify_labels
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
-from ensprompt_chains.answers.label_sets import SEPARATORS
 from ensprompt_chains.answers.objects import read_object, read_tool_calls, to_json
 from ensprompt_chains.answers.schemas import JsonSchema
+from ensprompt_chains.classification.label_sets import separator_of
+from ensprompt_chains.classification.separators import is_named, split
 from ensprompt_chains.files.messages import read_message, role_of, tool_calls_in
 from ensprompt_chains.files.values import written_in
 from ensprompt_chains.prompts.values import plain_json
@@ -16,7 +17,7 @@ from evaluators.metrics.named import judges_whole_reply
 from evaluators.tasks.answer_kinds import infer_kind, rating_values
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.schemas import outline, schema_for
-from evaluators.tasks.structures import is_named, separator_in, split, structured_kind
+from evaluators.tasks.structures import structured_kind
 
 _RATING_NAMES = {"rating", "score", "stars", "grade"}
 _LABELS_SHOWN, _SCHEMA_SHOWN = 12, 300
@@ -148,9 +149,7 @@ def _label_sets(
     if odd := [one for one in values if isinstance(one, dict)]:
         raise _unreadable(odd[0], column, "label_set")
     texts = [str(one) for one in (*values, *known) if not isinstance(one, list)]
-    separator = separator_in(texts, column) or next(
-        (one for one in SEPARATORS if any(one in text for text in texts)), None
-    )
+    separator = separator_of(texts, column)
     lists = [
         list(map(str, one)) if isinstance(one, list) else split(str(one), separator)
         for one in (*values, *known)

@@ -119,3 +119,15 @@ def test_a_written_recipe_is_fitted_with_its_selector_and_format(tickets, oracle
 
     assert oracle.seen[-1].count("Examples with similar") == 2
     assert oracle.seen[-1].count("Text: ") == 3
+
+
+def test_saving_again_leaves_a_copied_recipe_as_it_was(tickets, tmp_path):
+    chain = classification_chain(None, tickets(30))
+    chain.save(tmp_path / "live.json")
+    (tmp_path / "copy.json").write_bytes((tmp_path / "live.json").read_bytes())
+
+    chain.upsert_example({"text": "erase my data", "label": "privacy"})
+    chain.save(tmp_path / "live.json")
+
+    assert "privacy" in load_chain(tmp_path / "live.json", None).labels
+    assert "privacy" not in load_chain(tmp_path / "copy.json", None).labels

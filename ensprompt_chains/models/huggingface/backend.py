@@ -75,6 +75,9 @@ class LocalBackend(LangChainBackend):
     ) -> list[LabelScores]:
         return self.model.with_options(self.options).score(prompts, continuations, depths=depths)
 
+    # One pass gives each label's probability of coming first, and the states tell of the rest.
+    score_set = score
+
     def load(self, *, keep: bool = False) -> None:
         self.model.weights.load(keep=keep)
 

@@ -1,0 +1,73 @@
+"""Targets that are sets of labels: lists, or texts such as `anger; fear`."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from ensprompt_chains.answers.label_sets import SEPARATORS
+from ensprompt_chains.classification.separators import separator_in, split
+from ensprompt_chains.errors import InputError
+
+
+class LabelSet(str):
+    """Labels as the text of their sorted JSON list, which counts and sorts as one label does."""
+
+    #: Each label's text, and its value as the example gives it.
+    members: dict[str, Any]
+
+    @classmethod
+    def of(cls, values: Iterable[Any]) -> Self:
+        members = {str(value).strip(): value for value in values}
+        self = cls(json.dumps(sorted(members)))
+        self.members = {label: members[label] for label in sorted(members)}
+        return self
+
+
+def members(label: str) -> list[str]:
+    """The labels of a set, or else the label itself."""
+    return list(label.members) if isinstance(label, LabelSet) else [label]
+
+
+def is_label(value: Any) -> bool:
+    is_collection = isinstance(value, list | tuple | set | frozenset | Mapping)
+    is_missing = value is None or value != value  # NaN is unequal to itself.
+    return not (is_collection or is_missing) and bool(str(value).strip())
+
+
+def read_label_set(value: Any, separator: str | None, where: str) -> LabelSet:
+    values = _as_list(value)
+    if values is None:
+        values = split(value, separator) if isinstance(value, str) else [value]
+    if not all(map(is_label, values)):
+        raise InputError(
+            f"{where} is {value!r:.60}. Give it a list of labels, each a text or a number."
+        )
+    return LabelSet.of(values)
+
+
+def are_label_sets(targets: Sequence[Any], column: str) -> bool:
+    if any(_as_list(one) is not None for one in targets):
+        return True
+    return separator_in(_texts(targets), column) is not None
+
+
+def separator_of(targets: Sequence[Any], column: str) -> str | None:
+    """What joins the labels of targets that are known to be sets."""
+    texts = _texts(targets)
+    used = (one for one in SEPARATORS if any(one in text for text in texts))
+    return separator_in(texts, column) or next(used, None)
+
+
+def _texts(targets: Sequence[Any]) -> list[str]:
+    return [one for one in targets if isinstance(one, str) and _as_list(one) is None]
+
+
+def _as_list(value: Any) -> list[Any] | None:
+    """The items of a collection, of an array, or of JSON in a CSV cell."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(ValueError):
+            value = json.loads(value)
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else None

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SkipValidat
 
 from ensprompt_chains import AnswerKind, InputError
 from ensprompt_chains.errors import given, unknown, validated
+from evaluators.metrics.named import listed
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda one: (one,) if isinstance(one, str) else one)
@@ -26,8 +27,10 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
     cot: bool = False
     #: One metric or a list of them. The first decides the verdict.
     metric: Any = None
-    #: The pool of examples. Without it, half of `data` becomes the pool.
+    #: The pool of examples. Without it, they come from `data`.
     examples: Any = None
+    #: Whether half of `data` is set aside for that. By default, if it has over 200 rows.
+    halve: bool | None = None
     #: The folder that holds the paper's data, in place of a download.
     data_dir: Path | None = None
 
@@ -66,9 +69,7 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
 
     @property
     def metrics(self) -> list[Any]:
-        if isinstance(self.metric, list | tuple):
-            return list(self.metric)
-        return [] if self.metric is None else [self.metric]
+        return listed(self.metric)
 
     def refuse(self, *names: str, because: str) -> None:
         """Raise if any of these options was given, so that none is silently ignored."""

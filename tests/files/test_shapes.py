@@ -17,6 +17,7 @@ from ensprompt_chains import (
     InputError,
     Pool,
     as_examples,
+    classification_chain,
 )
 
 ARGUMENTS = {"days": 3, "metric": True, "unit": None, "city": "Zürich", "codes": ["007", 1.5]}
@@ -180,12 +181,33 @@ def test_selectors_pools_and_templates_take_any_table(source):
     assert prompts[0].format(question="x") == prompts[1].format(question="x")
 
 
+def test_a_selector_is_edited_with_records_of_its_own_shape():
+    selector = BM25ExampleSelector(NESTED[:1], k=4)
+    selector.add_example(Example(id=uuid.uuid4(), **NESTED[1]))
+    selector.upsert_example(NESTED[1] | {"outputs": {"answer": "refunds"}})
+    assert selector.remove_example(NESTED[0])
+    assert [one["answer"] for one in selector.select_examples({"question": "x"})] == ["refunds"]
+
+
 def test_a_log_is_not_matched_on_its_answer():
     logs = [
         openai(("user", "red"), ("assistant", "blue blue")),
         openai(("user", "blue"), ("ai", "x")),
     ]
     assert BM25ExampleSelector(logs, k=1).select_examples({"q": "blue"})[0]["output"] == "x"
+
+
+def test_a_field_beside_a_log_still_serves_as_the_query():
+    rows = [{"ticket": q, **openai(("user", q), ("assistant", a))} for q, a in PAIRS]
+    [chosen] = BM25ExampleSelector(rows, k=1).select_examples({"ticket": "charged"})
+    assert chosen["ticket"] == "I was charged twice"
+
+
+def test_a_classifier_learns_from_a_logs_question_alone():
+    logs = [openai(("user", f"{q} {i}"), ("assistant", a)) for q, a in PAIRS for i in range(6)]
+    for target in (None, "output"):
+        chain = classification_chain(None, pd.DataFrame(logs), target=target, embeddings=None)
+        assert chain.invoke("charged again").label == "billing"
 
 
 def test_a_frame_keeps_its_integers_beside_gaps():

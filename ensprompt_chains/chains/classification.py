@@ -18,7 +18,7 @@ from ensprompt_chains.chains.pool_file import read_pool, write_pool
 from ensprompt_chains.chains.recipe import Prompt, Recipe
 from ensprompt_chains.classification.classifier import Classifier
 from ensprompt_chains.classification.decision import Decision
-from ensprompt_chains.classification.label_sets import are_label_sets, separator_of
+from ensprompt_chains.classification.label_sets import are_label_sets, separator_to_keep
 from ensprompt_chains.classification.prompting import default_layout
 from ensprompt_chains.classification.rows import Row, example_rows, fields_for, input_row
 from ensprompt_chains.classification.scorer import Scorer
@@ -27,12 +27,12 @@ from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
 from ensprompt_chains.files import as_examples, read_examples
+from ensprompt_chains.files.columns import value_at
 from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, create_model, split_at_model
 from ensprompt_chains.selectors.adapters import ListedExamples
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.embedding import load_embeddings
-from ensprompt_chains.selectors.fields import value_at
 
 if TYPE_CHECKING:
     from langchain_core.decisions import BaseDecisionModel
@@ -320,7 +320,7 @@ def _with_separator(recipe: Recipe, examples: Examples) -> Recipe:
     settings = _settings_of(recipe)
     if settings.kind == "label" or settings.separator:
         return recipe
-    separator = separator_of(_targets(examples, settings.target), settings.target)
+    separator = separator_to_keep(_targets(examples, settings.target), settings.target)
     settings = settings.model_copy(update={"separator": separator})
     return recipe.model_copy(update={"classifier": settings})
 

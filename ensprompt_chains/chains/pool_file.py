@@ -20,7 +20,7 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.files import read_examples
 from ensprompt_chains.paths import write_atomically
 from ensprompt_chains.prompts.values import plain_json, shown_as_json
-from ensprompt_chains.retrieval.pool import pack, unpack
+from ensprompt_chains.retrieval.pool import Pool, pack, unpack
 from ensprompt_chains.selectors.base import Example
 
 _POOL_SUFFIX = ".pool.jsonl"
@@ -29,7 +29,7 @@ _MESSAGES = "$messages"
 _OBJECT = "$object"
 
 
-def write_pool(examples: Sequence[Mapping[str, Any]], folder: Path) -> str:
+def write_pool(examples: Pool | Sequence[Mapping[str, Any]], folder: Path) -> str:
     """Save examples exactly as they are, and return the value for a recipe's `pool`.
 
     The file is named by its content, so one that any recipe names stays as it is.

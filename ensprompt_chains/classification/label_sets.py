@@ -59,6 +59,16 @@ def separator_of(targets: Sequence[Any], column: str) -> str | None:
     return separator_in(texts, column) or next(used, None)
 
 
+def separator_to_keep(targets: Sequence[Any], column: str) -> str | None:
+    """For targets given later: the one that these use, or else one that none of them holds."""
+    free = (one for one in SEPARATORS if not any(one in label for label in _items(targets)))
+    return separator_of(targets, column) or next(free, None)
+
+
+def _items(targets: Sequence[Any]) -> list[str]:
+    return [str(item) for one in targets for item in _as_list(one) or ()]
+
+
 def _texts(targets: Sequence[Any]) -> list[str]:
     return [one for one in targets if isinstance(one, str) and _as_list(one) is None]
 

@@ -133,8 +133,9 @@ def labels_of(rows: Iterable[Row]) -> list[str]:
 def indicators(answers: Sequence[str], labels: Sequence[str]) -> Matrix:
     """A row for each label or set, with ones in its columns among the sorted labels."""
     matrix = np.zeros((len(answers), len(labels)))
-    for row, answer in zip(matrix, answers, strict=True):
-        row[[bisect_left(labels, one) for one in members(answer)]] = 1
+    for i, answer in enumerate(answers):
+        for label in members(answer):
+            matrix[i, bisect_left(labels, label)] = 1
     return matrix
 
 

@@ -150,6 +150,8 @@ def can_classify(task: Task) -> bool:
     if not _has_labels(task) or task.recipe.cot:
         return False
     known = _known_labels(task)
+    if task.kind == "label_set":
+        known = [label for one in known for label in json.loads(one)]
     return 1 < len(set(known)) < len(known)
 
 

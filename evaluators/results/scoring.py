@@ -243,7 +243,9 @@ class _Reader:
                 return None, "cut_off"
             if self._takes_objects and not (is_ours and _as_decision(output)):
                 return output, None
-            if is_structured and not _as_decision(output):
+            if decision := _as_decision(output):
+                output = decision.label
+            if is_structured and output is not None:
                 answer = structured_answer(output, self._cell.task, item)
                 return answer, None if answer else "unparsed"
             output = self._answer_in(output, item)
@@ -270,8 +272,6 @@ class _Reader:
 
     def _answer_in(self, output: Any, item: Item) -> str | None:
         """The text of a number, or of an object's field: the target's, or else its only one."""
-        if decision := _as_decision(output):
-            output = decision.label
         value: Any = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
         if is_dataclass(value) and not isinstance(value, type):
             value = asdict(value)

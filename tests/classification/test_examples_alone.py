@@ -152,7 +152,7 @@ def test_a_file_in_a_script_without_spaces(tmp_path):
         ([{"text": "a", "label": "x"}], {}, "at least two"),
         ([{"text": "a", "label": "x"}, {"text": "b"}], {}, "Example 1 has no value for 'label'"),
         ([{"text": "a", "label": float("nan")}], {}, "Give it one label"),
-        ([{"text": "a", "label": ["x", "y"]}], {}, "Give it one label"),
+        ([{"text": "a", "label": ["x", "y"]}], {"kind": "label"}, "Give it one label"),
         ([{"x": "a", "y": "b", "z": "c"}], {}, "Cannot tell which"),
         ([{"a": "a", "b": "b"}], {"input_keys": ["a", "b"], "target": "b"}, "both an input"),
         ([{"text": "a", "label": "x"}], {"accuracy": 95}, "accuracy"),

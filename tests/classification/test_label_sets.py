@@ -94,6 +94,13 @@ def test_numbers_stay_numbers_and_a_set_may_be_empty():
     assert [one.label for one in chain.batch(["please help 5", "please help plug 5"])] == [[], [3]]
 
 
+def test_a_blank_cell_is_the_empty_set(tmp_path):
+    lines = [f"{row['text']},{';'.join(row['label'])}" for row in tagged(90, sizes=(0, 1, 2))]
+    (tmp_path / "tags.csv").write_text("\n".join(["text,label", *lines]))
+
+    assert classification_chain(None, tmp_path / "tags.csv").invoke("please help 5").label == []
+
+
 def test_a_combination_that_no_example_has_is_found():
     rows = [row for row in tagged(120) if not {"account", "wiring"} <= set(row["label"])]
 
@@ -137,13 +144,14 @@ def test_one_call_an_input_settles_what_the_examples_cannot(reader):
     assert are_right(chain.without_model().batch(rows), rows).mean() < 0.7
 
 
-@pytest.mark.parametrize("block_size", [2000, 40])
-def test_edits_take_effect_and_are_saved(reader, tmp_path, monkeypatch, block_size):
+@pytest.mark.parametrize(("block_size", "spell"), [(2000, "|".join), (40, list)])
+def test_edits_take_effect_and_are_saved(reader, tmp_path, monkeypatch, block_size, spell):
     monkeypatch.setattr(ridge, "BLOCK_SIZE", block_size)
-    rows = [row | {"label": ";".join(row["label"])} for row in tagged(80)]
+    rows = [row | {"label": spell(row["label"])} for row in tagged(80)]
     chain = classification_chain(reader, rows)
 
-    chain.upsert_example({"text": "erase my data", "label": "privacy; account"})
+    label = "privacy; account" if spell is list else "privacy|account"
+    chain.upsert_example({"text": "erase my data", "label": label})
     assert sorted(chain.invoke("Erase my data").label) == ["account", "privacy"]
     assert chain.remove_example(rows[0])
     assert not chain.remove_example(rows[0])
@@ -167,7 +175,10 @@ def test_two_examples_are_enough():
 
 
 def test_compare_tries_the_classifier_and_the_reference_rows(reader, tmp_path):
-    findings = compare(tagged(120), reader, out=tmp_path)
-    print(findings)
-    print(findings.results, findings.references)
-    assert 0
+    findings = compare(tagged(40), reader, formats=[], classifier=True, out=tmp_path)
+
+    classifier, (majority, alone) = findings.results[-1], findings.references
+    assert classifier.name == "classifier"
+    assert min(classifier.score, alone.score) > 0.7 > majority.score > 0
+    shipped = load_chain(tmp_path / classifier.recipe, reader)
+    assert sorted(shipped.invoke("please help plug refund 10").label) == ["billing", "wiring"]

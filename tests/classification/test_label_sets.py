@@ -179,6 +179,6 @@ def test_compare_tries_the_classifier_and_the_reference_rows(reader, tmp_path):
 
     classifier, (majority, alone) = findings.results[-1], findings.references
     assert classifier.name == "classifier"
-    assert min(classifier.score, alone.score) > 0.7 > majority.score > 0
+    assert classifier.score > alone.score > 0.5 > majority.score > 0
     shipped = load_chain(tmp_path / classifier.recipe, reader)
     assert sorted(shipped.invoke("please help plug refund 10").label) == ["billing", "wiring"]

@@ -117,5 +117,6 @@ def _broken_items(evaluation: Evaluation, positions: Sequence[int]) -> list[str]
 
 
 def _quoted(value: object) -> str:
-    text = "no answer" if value is None else repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    if isinstance(value, str) and len(value) > 80:
+        value = f"{value[:77]}..."
+    return "no answer" if value is None else f"{value!r:.100}"

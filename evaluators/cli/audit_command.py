@@ -62,11 +62,13 @@ def audit(
         for one in result.conflicts
     ]
     parts = [
-        f"Of {len(rows):,} examples, {len(suspects):,} are probably mislabelled, and "
-        f"{len(conflicts):,} inputs have conflicting labels. The first example is number 1.",
+        f"Examples: {len(rows):,}, numbered from 1. Probably mislabelled: {len(suspects):,}. "
+        f"Inputs with conflicting labels: {len(conflicts):,}.",
         suspects
         and columns([["example", "label", "suggested", "wrong", "input"], *suspects], "><<><"),
         conflicts and columns([["examples", "labels", "input"], *conflicts], "<<<"),
         note,
+        "An audit finds only the errors that the other examples speak against. It misses many in a "
+        "few hundred rows, and most without embeddings.",
     ]
     print(printable("\n\n".join(str(part) for part in parts if part)))

@@ -97,7 +97,7 @@ def _scores(tables: Sequence[Table]) -> Iterator[Chart]:
                         cot=one.cot,
                     )
                 )
-    axis = first.metric + " (%)" * first.is_share
+    axis = text.heading(first)
     caption = "Each variant's score, with its 95% interval. After the paper's Figures 5 and 6."
     clusters = list(bars.items())
     for start in range(0, len(clusters), _MAX_CLUSTERS):
@@ -128,6 +128,8 @@ def _gains(tables: Sequence[Table], means: Sequence[MeanGain]) -> Iterator[Chart
             "with its 95% interval and a dot for each task",
         )
     axis = f"gain over Vanilla in {first.metric} points, {scope}"
+    if first.is_loss:
+        axis = f"change from Vanilla in {text.heading(first)}, {scope}"
     caption = f"Each format's gain over Vanilla, {spread}. After the paper's Figures 3 and 4."
     if bars:
         yield Chart("gains", first.model, axis, caption, first.is_share, dict(bars))

@@ -50,7 +50,7 @@ def tabulate(
     results = [one for one in rows if not outcomes.cells[one.name][0].cell.row.is_reference]
     references = [one for one in rows[len(results) :] if one.n]
     judge = _Judge([one for one in results if one.n], outcomes, clusters, metric, is_inconclusive)
-    nearest = {one.name: _nearest_vanilla(one, results) for one in results}
+    nearest = {one.name: _nearest_baseline(one, results) for one in results}
     tested = judge.compare(
         [(baseline, one) for one in results[1:] for baseline in (nearest[one.name], results[0])]
     )
@@ -113,8 +113,10 @@ def _outcomes(cells: Sequence[ScoredCell], items: Sequence[Item], metric: Metric
     return ItemScores(items, seeds, shared, statistics, metric.aggregate, labels)
 
 
-def _nearest_vanilla(result: Result, results: Sequence[Result]) -> Result:
-    """Vanilla with all else the same, so that a difference is the format's alone."""
+def _nearest_baseline(result: Result, results: Sequence[Result]) -> Result:
+    """Vanilla with all else the same, so that a difference is the format's alone. For Vanilla
+    itself, the same variant on the first model. Or else the table's baseline.
+    """
 
     def all_else(one: Result) -> tuple[object, ...]:
         return one.model, one.instruction, one.selector, one.k, one.cot
@@ -124,7 +126,8 @@ def _nearest_vanilla(result: Result, results: Sequence[Result]) -> Result:
         for one in results
         if one.format == "vanilla" != result.format and all_else(one) == all_else(result)
     )
-    return next(alike, results[0])
+    twin = next(one for one in results if one.variant == result.variant)
+    return next(alike, results[0] if twin is result else twin)
 
 
 @dataclass(frozen=True)

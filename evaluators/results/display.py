@@ -12,13 +12,6 @@ from evaluators.results.tables import MeanGain, Table
 from evaluators.terminal import columns, printable
 
 _MAX_FIELDS = 12
-_COUNTS = {
-    "unparsed": "unparsed",
-    "abstained": "abstained",
-    "cut_off": "cut off",
-    "rejected": "rejected",
-    "errors": "failed",
-}
 
 
 class Grid(NamedTuple):
@@ -45,10 +38,10 @@ def blocks(
     """For each table the advice, the way to load it, the figures, and then the notes."""
     for table in tables:
         yield Title(f"{table.task} on {table.model}")
-        for said, lines in text.advice(table, folder):
-            yield said
-            if lines:
-                yield Code(lines)
+        for paragraph in text.advice(table, folder):
+            yield str(paragraph)
+            if paragraph.lines:
+                yield Code(paragraph.lines)
         yield _scores(table)
         if table.comparisons:
             yield _gains(table)
@@ -128,11 +121,7 @@ def mean_grid(means: Sequence[MeanGain]) -> Grid:
 
 def _scores(table: Table) -> Grid:
     results, measures = [*table.results, *table.references], text.measures(table)
-    counts = {
-        name: title
-        for name, title in _COUNTS.items()
-        if any(getattr(one, name) for one in results) or name == "unparsed"
-    }
+    counts = text.counts(table)
     header = ["variant", "n", text.heading(table), *other_headings(table)]
     header += [*counts.values(), *measures.values()]
     rows = [

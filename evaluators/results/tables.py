@@ -163,7 +163,8 @@ class Table:
     is_loss: bool
     is_translation: bool
     results: list[Result]
-    #: Each format against Vanilla with the same examples, and each Vanilla against the baseline.
+    #: Each format against Vanilla with the same examples, and each Vanilla against itself on the
+    #: first model, or else against the baseline.
     comparisons: list[Comparison]
     #: The remaining variants against the baseline.
     against_baseline: list[Comparison]

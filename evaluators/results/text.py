@@ -1,11 +1,19 @@
 """Results in words and figures, the same in the terminal and in the HTML report."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from evaluators.results.costs import MEASURES
 from evaluators.results.statistics import PairedComparison
 from evaluators.results.tables import Comparison, MeanGain, Result, Table
 
+_COUNTS = {
+    "unparsed": "unparsed",
+    "abstained": "abstained",
+    "cut_off": "cut off",
+    "rejected": "rejected",
+    "errors": "failed",
+}
 METHOD = (
     "Brackets are 95% intervals. Differences are paired, and their intervals and p-values allow "
     "for all of a table's comparisons. Unparsed, cut-off and rejected replies count as wrong."
@@ -27,6 +35,15 @@ def cost(result: Result, measure: str) -> str:
     if (value := getattr(result, measure)) is None:
         return "-"
     return f"{value:,.0f}" if value >= 100 or measure == "tokens_per_call" else f"{value:.3f}"
+
+
+def counts(table: Table) -> dict[str, str]:
+    """The kinds of failure that some variant has, with their headings."""
+    return {
+        count: heading
+        for count, heading in _COUNTS.items()
+        if any(getattr(one, count) for one in table.results) or count == "unparsed"
+    }
 
 
 def measures(table: Table) -> dict[str, str]:
@@ -78,26 +95,55 @@ def verdict(comparison: Comparison, table: Table) -> str:
     return f"{comparison.verdict} (smallest detectable: {smallest})"
 
 
-def conclusion(table: Table) -> str:
-    """One sentence on what to use."""
+class Paragraph(NamedTuple):
+    """A piece of advice: what to do, why, and the Python that loads what it names."""
+
+    headline: str
+    reason: str = ""
+    lines: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.headline}: {self.reason}" if self.reason else self.headline
+
+
+def advice(table: Table, folder: Path | None) -> list[Paragraph]:
+    """The paragraphs that lead a table. The examples alone come first if they scored best."""
+    headline, reason = _conclusion(table)
+    reason = " ".join(filter(None, [reason, _certainty(table), _saving(table)]))
+    lines = "" if table.is_inconclusive else _loading_lines(table, table.winner, folder)
+    best = Paragraph(headline, reason, lines)
+    tests = table.against_examples
+    if not tests or table.is_inconclusive or any(one.verdict == "better" for one in tests):
+        return [best]
+    alone, sign = table.result(tests[0].against), -1 if table.is_loss else 1
+    scored = f"they score {score(alone, table)} with no calls."
+    if any(sign * one.difference > 0 for one in tests):
+        return [best, Paragraph("No model is shown to beat the examples alone", scored)]
+    if not any(one.is_classifier for one in table.results):
+        scored += " To combine them with the model, add --classifier."
+    loading = _loading_lines(table, alone, folder)
+    return [Paragraph("No model beats the examples alone", scored, loading), best]
+
+
+def _conclusion(table: Table) -> tuple[str, str]:
     winner, baseline = table.winner, table.results[0]
     if table.is_inconclusive:
-        return "No verdict: the service failed on too many items. Run again to ask for them."
+        return "No verdict", "the service failed on too many items. Run again to ask for them."
     if table.advice is None:
-        only = next((one for one in table.results if one.n), None)
-        if only is None or len(table.results) > 1:
-            return "There is nothing to compare yet."
-        return f"{only.name} scores {score(only, table)}: {table.metric} on {only.n:,} items."
+        if not baseline.n or len(table.results) > 1:
+            return "There is nothing to compare yet.", ""
+        headline = f"{baseline.name} scores {score(baseline, table)}"
+        return headline, f"{table.metric} on {baseline.n:,} items."
     if winner is baseline and table.advice.likely_gain:
-        return f"Keep {winner.name}: no variant was shown to be better."
-    said = f"{'Keep' if winner is baseline else 'Use'} {winner.name}: its {table.metric} is "
-    said += score(winner, table)
+        return f"Keep {winner.name}", "no variant was shown to be better."
+    reason = f"its {table.metric} is {score(winner, table)}"
     if over := table.winner_against_baseline:
-        said += f", {gain(over, table)} against {over.against}"
-    return said + "."
+        reason += f", {gain(over, table)} against {over.against}"
+        reason += "" if table.winning else ", which is no proof of a gain"
+    return f"{'Keep' if winner is baseline else 'Use'} {winner.name}", f"{reason}."
 
 
-def certainty(table: Table) -> str:
+def _certainty(table: Table) -> str:
     """How sure the advice is, and what would settle it."""
     if (advice := table.advice) is None:
         return ""
@@ -106,63 +152,39 @@ def certainty(table: Table) -> str:
         said = f"{likely.variant} did better by {size}, and is truly better with a chance of "
         said += f"{chance(likely.probability)}."
     else:
-        said = f"The chance that it is the best of these is {chance(advice.probability_best)}."
+        said = f"On these items alone, its chance of being the best is {chance(advice.probability_best)}."
     if advice.is_settled:
         return said
     if advice.more_items is None:
-        return f"{said} The leaders are too close for more items to matter."
+        return f"{said} The leaders are too close to tell apart."
     return f"{said} About {advice.more_items:,} more items would settle it."
 
 
-def saving(table: Table) -> str:
+def _saving(table: Table) -> str:
     """The cheapest variant that is as good as the best, within the margin."""
     if (cheapest := table.cheapest) is None:
         return ""
     margin = f"{figure(cheapest.margin, is_share=table.is_share)} points of the best"
     if cheapest.name is None:
-        return f"No variant is shown to be within {margin}. Add items, or widen --margin."
+        return (
+            f"The items are too few to show that a cheaper variant is within {margin} (--margin)."
+        )
     price = f"{cost(table.result(cheapest.name), cheapest.measure)} {MEASURES[cheapest.measure]}"
     return f"The cheapest that is shown to be within {margin} is {cheapest.name} ({price})."
 
 
-def without_a_model(table: Table) -> str:
-    """Says so if no variant is shown to beat the examples alone."""
-    tests = table.against_examples
-    if not tests or table.is_inconclusive or any(one.verdict == "better" for one in tests):
-        return ""
-    alone = table.result(tests[0].against)
-    beats = "beats" if examples_lead(table) else "is shown to beat"
-    said = f"No model {beats} the examples alone, which score {score(alone, table)} with no calls."
-    if examples_lead(table) and not any(one.is_classifier for one in table.results):
-        return f"{said} To combine the two, add --classifier."
-    return said
-
-
-def examples_lead(table: Table) -> Result | None:
-    """The examples alone, if no variant scored better."""
-    sign, tests = -1 if table.is_loss else 1, table.against_examples
-    is_ahead = tests and all(sign * one.difference <= 0 for one in tests)
-    return table.result(tests[0].against) if is_ahead else None
-
-
-def advice(table: Table, folder: Path | None) -> list[tuple[str, str]]:
-    """The paragraphs that lead a table, each with the Python that loads what it advises."""
-    paragraphs = [
-        (
-            " ".join(filter(None, [conclusion(table), certainty(table), saving(table)])),
-            "" if table.is_inconclusive else loading_lines(table.winner, folder),
-        )
-    ]
-    if said := without_a_model(table):
-        alone = examples_lead(table)
-        paragraphs.append((said, loading_lines(alone, folder, "None") if alone else ""))
-    return paragraphs
-
-
-def loading_lines(result: Result, folder: Path | None, model: str = "model") -> str:
-    """The Python that loads a variant in an app, if its recipe was saved."""
+def _loading_lines(table: Table, result: Result, folder: Path | None) -> str:
+    """Empty unless its recipe was saved."""
     if folder is None or result.recipe is None or not result.n:
         return ""
+    model = "model" if result in table.results else "None"
     path, own = (folder / result.recipe).as_posix(), ", prompt=your_prompt" * result.needs_prompt
-    lines = f"from ensprompt_chains import load_chain\nchain = load_chain({path!r}, {model}{own})"
-    return lines + "  # chain.invoke(text).label" * result.is_classifier
+    lines = [
+        "from ensprompt_chains import load_chain",
+        f"chain = load_chain({path!r}, {model}{own})",
+    ]
+    if model == "model" and result.model != table.model:
+        lines.insert(1, f"# The model is {result.model!r}.")
+    if result.is_classifier:
+        lines.append("# chain.invoke(text).label is its answer.")
+    return "\n".join(lines)

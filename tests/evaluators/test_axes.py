@@ -48,9 +48,12 @@ def test_two_instructions_on_two_models_are_one_paired_table(two_models, tmp_pat
         ("large", "terse", 1),
         ("large", "full", 1),
     ]
-    assert {(one.against, one.verdict) for one in table.comparisons} == {
-        ("small: terse/vanilla/bm25", "better")
-    }
+    assert [(one.against, one.verdict) for one in table.comparisons] == [
+        ("small: terse/vanilla/bm25", "better"),
+        ("small: terse/vanilla/bm25", "better"),
+        ("small: full/vanilla/bm25", "no detectable difference"),
+    ]
+    assert "# The model is 'small'." in str(findings)
     assert table.winner.name == "small: full/vanilla/bm25"
     shipped = load_chain(tmp_path / table.winner.recipe, two_models["small"])
     assert shipped.invoke({"text": "item500 thing"}) == "blue"

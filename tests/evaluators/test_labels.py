@@ -77,7 +77,11 @@ def test_the_verdict_says_when_no_model_beats_the_examples(guesser, tmp_path):
     findings = compare(tickets(40), guesser, selectors=["bm25"], out=tmp_path)
 
     assert [one.variant for one in findings.results] == ["vanilla/bm25", "err/bm25"]
-    assert "No model beats the examples alone, which score 100.0" in str(findings)
+    assert (
+        str(findings)
+        .split("\n\n")[1]
+        .startswith("No model beats the examples alone: they score 100")
+    )
     assert "No model beats the examples alone" in (tmp_path / "report.html").read_text()
     alone = load_chain(tmp_path / findings.references[1].recipe, None)
     assert alone.invoke("the courier lost my parcel").label == "shipping"
@@ -160,6 +164,7 @@ def test_a_lower_loss_is_better(tmp_path):
     assert (comparison.difference < 0, comparison.verdict) == (True, "better")
     assert findings.tables[0].winner.variant == "err/bm25"
     assert "brier (lower is better)" in str(findings)
+    assert "The model gave no probabilities" in str(findings)
 
 
 def test_a_benchmark_is_compared_by_the_probabilities_of_a_local_model(smollm, shared_data):

@@ -26,7 +26,7 @@ EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
 with patch("evaluators.compare", partial(compare, halve=True, classifier=False)):
     WRITER = runpy.run_path(str(FIXTURES / "write.py"))
 FIGURES = ("variant", "n", "score", "low", "high", "unparsed", "errors", "input_tokens")
-PAIRED = ("variant", "baseline", "n", "difference", "uncorrected_p_value")
+PAIRED = ("variant", "baseline", "n", "difference")
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +50,9 @@ def assert_same_figures(findings, name):
             assert {field: found[field] for field in fields} == pytest.approx(
                 {field: expected[field] for field in fields}
             )
+            # Past right-or-wrong scores, a p-value is drawn by permutation.
+            p_value = expected.get("uncorrected_p_value", 0)
+            assert found.get("uncorrected_p_value", 0) == pytest.approx(p_value, abs=0.02)
 
 
 def rows(name, query):

@@ -2,11 +2,12 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import BaseMessage
-from pydantic import InstanceOf
+from pydantic import BaseModel, InstanceOf
 from pydantic_core import to_jsonable_python
 
 from ..errors import CutOffError
@@ -45,16 +46,25 @@ class SchemaParser(ReplyParser):
             return output  # The model has a parser of its own.
         text = None
         try:
-            if is_reply:
-                text = reply_text(output)
-                value = self._json_in(Reply(text, cut_off or is_cut_off(output)))
-            else:
-                value = to_jsonable_python(output)
+            if not is_reply:
+                return self._from_object(output)
+            text = reply_text(output)
+            value = self._json_in(Reply(text, cut_off or is_cut_off(output)))
             return self.answer_schema.validator()(value)
         except CutOffError:
             raise CutOffObjectError(text) from None
         except (ValueError, RecursionError) as error:
             raise OutputParserException(str(error), llm_output=text) from None
+
+    def _from_object(self, output: Any) -> Any:
+        """What the model's own parser gave. Its class's defaults count only where they fit."""
+        validate = self.answer_schema.validator()
+        if isinstance(output, BaseModel):
+            dump = partial(output.model_dump, mode="json", by_alias=True)
+            for value in (dump(exclude_unset=True), dump(exclude_defaults=True)):
+                with suppress(ValueError):
+                    return validate(value)
+        return validate(to_jsonable_python(output))
 
     def _json_in(self, reply: Reply) -> Any:
         """The first value. It is read before any cleaning, which could cut into its strings."""

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import unquote
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import WithDefaultSchema
 
 from ..errors import InputError, explain_invalid
 
@@ -30,6 +33,14 @@ _SUBSCHEMAS = (
 )
 
 
+class _WithEmptyDefaults(GenerateJsonSchema):
+    """Also states the default of a field such as `Field(default_factory=list)`."""
+
+    def get_default_value(self, schema: WithDefaultSchema) -> Any:
+        factory: Any = schema.get("default_factory")
+        return factory() if factory in (list, dict, set) else super().get_default_value(schema)
+
+
 @dataclass(frozen=True)
 class Schema:
     """A checked schema. It holds only data and the user's class, so it can be pickled."""
@@ -47,7 +58,11 @@ class Schema:
                 "as a dict."
             )
         try:
-            plain = TypeAdapter(schema).json_schema() if is_class else dict(schema)  # type: ignore[arg-type]
+            plain = (
+                TypeAdapter(schema).json_schema(schema_generator=_WithEmptyDefaults)
+                if isinstance(schema, type)
+                else dict(schema)
+            )
             _check_size(plain)
             plain = json.loads(json.dumps(plain, allow_nan=False))
         except InputError:
@@ -81,9 +96,32 @@ class Schema:
         def as_data(value: Any) -> Any:
             if fault := best_match(checker.iter_errors(value)):
                 raise ValueError(f"The reply is not valid. {fault.json_path}: {fault.message:.300}")
-            return value
+            return _with_defaults(value, self.json_schema, self.json_schema)
 
         return as_data
+
+
+def _with_defaults(value: Any, schema: Any, root: JsonSchema) -> Any:
+    """A valid value with the default of each field that it leaves out, as a class would give it."""
+    if not isinstance(schema, dict) or not isinstance(value, dict | list):
+        return value
+    if "$ref" in schema:
+        return _with_defaults(value, resolve(schema["$ref"], root), root)
+    branches = [one for one in schema.get("anyOf", ()) if one != {"type": "null"}]
+    if len(branches) == 1:
+        return _with_defaults(value, branches[0], root)
+    if isinstance(value, list):
+        return [_with_defaults(one, schema.get("items"), root) for one in value]
+    fields = schema.get("properties", {})
+    filled = {
+        name: _with_defaults(one, fields.get(name, schema.get("additionalProperties")), root)
+        for name, one in value.items()
+    }
+    return filled | {
+        name: deepcopy(one["default"])
+        for name, one in fields.items()
+        if name not in value and isinstance(one, dict) and one.get("default") is not None
+    }
 
 
 def subschemas(schema: Any) -> Iterator[JsonSchema]:

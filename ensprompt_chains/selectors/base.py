@@ -9,6 +9,7 @@ from langchain_core.example_selectors import BaseExampleSelector
 
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.columns import value_at
 from ensprompt_chains.files.memory import as_example
 from ensprompt_chains.selectors.editing import Edit, Inputs
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, input_text
@@ -69,7 +70,7 @@ class ExampleSelector(BaseExampleSelector):
     def query_text(self, inputs: Mapping[str, Any]) -> str:
         """The text that the choice of examples depends on."""
         if keys := self.input_keys:
-            inputs = {key: inputs[key] for key in keys if key in inputs}
+            inputs = {key: value_at(inputs, key) for key in keys}
         # An input called "response" is no stray answer if it is all there is.
         return input_text(inputs) or "\n".join(v for v in inputs.values() if isinstance(v, str))
 

@@ -6,6 +6,7 @@ from threading import RLock
 from typing import Any, Self, TypeVar
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.columns import value_at
 from ensprompt_chains.selectors.holdout import comparable
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class SameInput:
 
     def __init__(self, inputs: Inputs, keys: Sequence[str]) -> None:
         fields = {keys[0]: inputs} if isinstance(inputs, str) and len(keys) == 1 else inputs
-        if not isinstance(fields, Mapping) or any(fields.get(key) is None for key in keys):
+        if not isinstance(fields, Mapping) or any(value_at(fields, key) is None for key in keys):
             raise InputError(
                 f"Examples are matched by {list(keys)}, and {inputs!r:.80} has no value for some. "
                 "Give a dict with those fields."
@@ -33,7 +34,8 @@ class SameInput:
 
 
 def input_values(example: Mapping[str, Any], keys: Sequence[str]) -> tuple[str | None, ...]:
-    return tuple(None if example.get(key) is None else comparable(example[key]) for key in keys)
+    values = (value_at(example, key) for key in keys)
+    return tuple(None if one is None else comparable(one) for one in values)
 
 
 class EditLock:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from ensprompt_chains.files.columns import value_at
 from ensprompt_chains.selectors.fields import as_text, key_names
 
 Question = dict[str, str]
@@ -30,9 +31,9 @@ class _Block:
             self._by_rarest[rarest].append(i)
 
     def question(self, inputs: Mapping[str, Any]) -> Question:
-        return _comparable_fields(
-            {key: inputs[key] for key in self.keys if key in inputs} or inputs
-        )
+        named = {key: value_at(inputs, key) for key in self.keys}
+        present = {key: one for key, one in named.items() if key in inputs or one is not None}
+        return _comparable_fields(present or inputs)
 
     def whole_matches(self, inputs: Question) -> set[int]:
         """The items whose values are all in the input, under any names."""
@@ -99,7 +100,7 @@ def own_row(inputs: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], bool] | 
                 held.append((block, ids))
 
     def is_own(example: Mapping[str, Any]) -> bool:
-        row = _comparable_fields(example)
+        row = _comparable_fields(dict(_paths(example.items())))
         return any(_is_same(question, row) for question in asked) or any(
             block.repeats(ids, row) for block, ids in held
         )
@@ -109,6 +110,15 @@ def own_row(inputs: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], bool] | 
 
 def _comparable_fields(fields: Mapping[str, Any]) -> Question:
     return {key: comparable(value) for key, value in fields.items()}
+
+
+def _paths(fields: Iterable[tuple[Any, Any]], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each field, and each value inside it under its dotted name."""
+    for key, value in fields:
+        yield f"{prefix}{key}", value
+        if isinstance(value, Mapping | list):
+            inner = value.items() if isinstance(value, Mapping) else enumerate(value)
+            yield from _paths(inner, f"{prefix}{key}.")
 
 
 def _is_same(question: Question, example: Question) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.files.columns import value_at
 from ensprompt_chains.retrieval.arrays import GrowableArray, Ints
 from ensprompt_chains.retrieval.order import Order
 from ensprompt_chains.retrieval.pool import Pool, batches
@@ -50,7 +51,7 @@ class Labels:
 
     def of_examples(self, examples: Iterable[Mapping[str, Any]]) -> list[int]:
         """The labels of these examples, if the pool has them too."""
-        labels = (comparable(example.get(self.field)) for example in examples)
+        labels = (comparable(value_at(example, self.field)) for example in examples)
         return [self._numbers[label] for label in labels if label in self._numbers]
 
     def counts(self, order: Order) -> Ints:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.files import read_examples
+from ensprompt_chains.files.columns import value_at
 from ensprompt_chains.files.shapes import shape_of
 from ensprompt_chains.selectors.fields import QueryFields, answer_keys, key_names, names_an_answer
 
@@ -42,7 +43,7 @@ class Schema:
                 'Give it as a dict, such as {"question": ..., "answer": ...}.'
             )
         for key in (*also_required, *self.common):
-            if example.get(key) is not None:
+            if value_at(example, key) is not None:
                 continue
             new = {str(one).casefold(): one for one in example if one not in self.known}
             if key not in example and (alike := get_close_matches(key.casefold(), new, 1, 0.8)):

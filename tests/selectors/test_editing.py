@@ -289,3 +289,24 @@ class TestVectorStore:
         ]:
             with pytest.raises(InputError, match=message):
                 selector.upsert_example(ROWS[0])
+
+
+def test_examples_are_edited_by_a_nested_input():
+    def example(text, team):
+        return {"ticket": {"text": text}, "team": team}
+
+    rows = [example("lost parcel", "billing"), example("late", "post"), example("refund", "pay")]
+    selector = BM25ExampleSelector(rows, k=3, input_keys=["ticket.text"])
+
+    selector.upsert_example(example("Lost parcel", "shipping"))
+    assert selector.remove_example({"ticket": {"text": "late"}})
+
+    found = selector.select_examples({"ticket": {"text": "parcel"}})
+    assert found == [example("Lost parcel", "shipping"), example("refund", "pay")]
+
+
+def test_random_examples_vary_with_a_nested_input():
+    rows = [{"ticket": {"text": f"item {i}"}, "team": str(i)} for i in range(20)]
+    selector = RandomExampleSelector(rows, k=2, input_keys=["ticket.text"])
+
+    assert len({str(selector.select_examples(row)) for row in rows}) > 1

@@ -17,6 +17,8 @@ _ROLES = {
     "function_call": "function_call",  # ShareGPT's turn whose text is a call.
 }
 _ARGUMENT_KEYS = ("args", "arguments", "parameters", "input")
+_CALL_KEYS = {*_ARGUMENT_KEYS, "name", "function", "id", "call_id", "index", "type", "result"}
+_CALL_TYPES = ("function", "function_call", "tool_call", "tool_use")
 
 
 class Message(NamedTuple):
@@ -25,6 +27,8 @@ class Message(NamedTuple):
     calls: list[ToolCall]
     #: The ids of an assistant's calls, or that of the call which a tool answers.
     ids: list[str | None]
+    #: False for a reply that a fine-tuning file marks, by a weight of 0, as not to be learned.
+    is_endorsed: bool = True
 
     @property
     def text(self) -> str:
@@ -44,6 +48,17 @@ def tool_calls_in(value: Any) -> list[ToolCall] | None:
         return None
     calls = [call for one in value if (call := _tool_call(one))]
     return calls if len(calls) == len(value) else None
+
+
+def holds_only_calls(value: Any) -> bool:
+    """Whether it is tool calls. An object with a name and parameters among other fields is none."""
+    if tool_calls_in(value) is None:
+        return False
+    items = value if isinstance(value, list | tuple) else [value]
+    return all(
+        one.keys() <= _CALL_KEYS or "tool_calls" in one or one.get("type") in _CALL_TYPES
+        for one in (by_folded_key(item) for item in items if isinstance(item, Mapping))
+    )
 
 
 def _tool_call(value: Any) -> ToolCall | None:
@@ -77,7 +92,10 @@ def role_of(message: Any) -> str | None:
     """`system`, `user`, `assistant`, `tool` or `function_call`; None for what is no message."""
     fields = _fields(message)
     name = fields.get("role") or fields.get("from") or fields.get("type")
-    has_body = fields.keys() & {"content", "value", "tool_calls", "function_call"}
+    has_body = fields.keys() & {"content", "tool_calls", "function_call"} or (
+        # {"type": "model", "value": "Golf"} is an entity, and no turn of ShareGPT's.
+        "value" in fields and fields.keys() & {"role", "from"}
+    )
     return _ROLES.get(name.strip().casefold()) if isinstance(name, str) and has_body else None
 
 
@@ -101,7 +119,7 @@ def read_message(message: Any) -> Message:
     if role == "tool":
         return Message(role, content, [], [fields.get("tool_call_id")])
     ids = [one.get("id") for one in (given if isinstance(given, list) else [given])]
-    return Message(role, content, calls, ids)
+    return Message(role, content, calls, ids, fields.get("weight") != 0)
 
 
 def _is_tool_use(block: Any) -> bool:

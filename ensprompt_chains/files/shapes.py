@@ -68,7 +68,11 @@ def _last_exchange(messages: list[Message]) -> Shape | None:
     """The last user message that was answered, and the first reply to it."""
     turns = [one for one in messages if one.role != "system"]
     roles = [turn.role for turn in turns]
-    answered = [i for i in range(len(turns) - 1) if roles[i : i + 2] == ["user", "assistant"]]
+    answered = [
+        i
+        for i in range(len(turns) - 1)
+        if roles[i : i + 2] == ["user", "assistant"] and turns[i + 1].is_endorsed
+    ]
     if not answered:
         return None
     asked, reply = turns[answered[-1] : answered[-1] + 2]

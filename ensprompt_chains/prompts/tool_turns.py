@@ -17,8 +17,8 @@ from pydantic import RootModel
 from xxhash import xxh3_64_digest
 
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.files.columns import by_folded_key
 from ensprompt_chains.files.messages import (
+    holds_only_calls,
     in_openai_form,
     is_conversation,
     read_message,
@@ -28,17 +28,6 @@ from ensprompt_chains.prompts.values import plain_json, shown_as_json
 
 #: Providers refuse a call that has no result.
 DEFAULT_RESULT = "OK"
-_CALL_KEYS = {
-    "name",
-    "args",
-    "arguments",
-    "parameters",
-    "input",
-    "function",
-    "id",
-    "type",
-    "result",
-}
 _ID_LENGTH = 9  # Mistral takes exactly nine letters and digits.
 
 
@@ -82,8 +71,7 @@ def _as_turns(value: Any) -> list[BaseMessage]:
         return convert_to_messages(in_openai_form(list(map(read_message, items))))
     items = plain_json(items)
     calls = tool_calls_in(items)
-    # An object that has a name and parameters among other fields is no call.
-    if not calls or not all(by_folded_key(one).keys() <= _CALL_KEYS for one in items):
+    if not calls or not holds_only_calls(items):
         return []
     results = [
         ToolMessage(str(shown_as_json(one["result"])), tool_call_id=str(number))

@@ -255,3 +255,12 @@ def test_any_json_value_survives_a_file(saved):
 
     rows = [{"id": str(i), "value": value(4)} for i in range(100)]
     assert json.dumps(saved(rows)) == json.dumps(rows)
+
+
+def test_a_reply_with_no_weight_is_not_the_answer():
+    log = openai(("user", "One"), ("assistant", "good"), ("user", "Two"), ("assistant", "bad"))
+    log["messages"][-1]["weight"] = 0
+
+    [example] = as_examples([log])
+
+    assert (example["input"], example["output"]) == ("One", "good")

@@ -11,6 +11,10 @@ from ensprompt_chains.selectors.holdout import comparable
 COLUMN_NAMES = ("choices", "options", "endings", "alternatives", "candidates")
 
 
+def _index(answer: str, indices: range) -> int | None:
+    return _position(answer.removesuffix(".0"), indices)  # As pandas writes a whole number.
+
+
 def _position(answer: str, spellings: Sequence[object]) -> int | None:
     spelled = list(map(str, spellings))
     if answer not in spelled:  # Two options may differ in case alone.
@@ -22,8 +26,8 @@ def _position(answer: str, spellings: Sequence[object]) -> int | None:
 _READINGS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
     "its text": _position,
     "a letter": lambda answer, of: _position(answer.strip("()."), ascii_uppercase[: len(of)]),
-    "an index from 0": lambda answer, of: _position(answer, range(len(of))),
-    "an index from 1": lambda answer, of: _position(answer, range(1, len(of) + 1)),
+    "an index from 0": lambda answer, of: _index(answer, range(len(of))),
+    "an index from 1": lambda answer, of: _index(answer, range(1, len(of) + 1)),
 }
 
 

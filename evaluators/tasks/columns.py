@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ensprompt_chains import InputError, Layout
+from ensprompt_chains.answers.code import targets_are_code
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.prompts.stock import literal
 from ensprompt_chains.prompts.values import Style
@@ -18,6 +19,11 @@ from evaluators.tasks.targets import Answers
 
 _SAMPLE_SIZE = 500
 _INDEX = re.compile("column 1|Unnamed: 0")  # The nameless first column that pandas writes.
+_NUMBER = re.compile(r"[-+$€£%\d., ]+")
+_INPUT_NAMES = {
+    "body", "description", "input", "instruction", "message", "prompt", "query", "question",
+    "request", "review", "sentence", "source", "text", "ticket", "utterance",
+}  # fmt: skip
 
 
 class Columns(NamedTuple):
@@ -113,7 +119,22 @@ def _likely_answer(table: RowSource, names: list[str]) -> list[str]:
     is_shorter = sum(map(len, values[0])) < sum(map(len, values[1]))
     if 2 * first <= second:
         return names[:1] if is_shorter else []
+    is_label = 2 * second <= first
+    if not is_label and _may_be_the_input(rows, *names):
+        return []
     return [] if first < 0.9 * second and is_shorter else names[1:]
+
+
+def _may_be_the_input(rows: Sequence[dict[str, Any]], first: str, second: str) -> bool:
+    """Whether the second column is words, and is named like an input or follows data."""
+    texts = [row[second] for row in rows if row[second]]
+    if not all(isinstance(one, str) for one in texts) or targets_are_code(texts):
+        return False
+    follows_data = all(
+        not isinstance(row[first], str) or _NUMBER.fullmatch(row[first]) for row in rows
+    )
+    is_prose = 2 * sum(" " in one for one in texts) > len(texts)
+    return second.casefold() in _INPUT_NAMES or (follows_data and is_prose)
 
 
 def columns_for_prompt(table: RowSource, fields: PromptFields, options: TaskOptions) -> Columns:

@@ -66,7 +66,13 @@ class RowSource:
         ]
 
     def rows(
-        self, columns: Sequence[str], *, any_of: Sequence[str], size: int | None, seed: int
+        self,
+        columns: Sequence[str],
+        *,
+        any_of: Sequence[str],
+        size: int | None,
+        seed: int,
+        allows_no_answer: bool = False,
     ) -> list[Row]:
         """Rows named as asked. Each has all of `columns` and at least one of `any_of`.
 
@@ -74,10 +80,13 @@ class RowSource:
         """
         if self._dataset is not None:
             self._rows = self._labelled([*any_of, *columns], size, seed)
+        wanted = [*any_of, *columns]
+        if allows_no_answer:
+            columns = columns[:-1]
         if len(any_of) == 1:
             columns, any_of = [*any_of, *columns], ()
         given = read_examples(self.path, columns=columns) if self.path else self._rows
-        actual = _spellings([*any_of, *columns], given)
+        actual = _spellings(wanted, given)
         rows = [{n: _or_blank(value_at(row, key)) for n, key in actual.items()} for row in given]
         for number, row in enumerate(rows, 1):
             for names in [*([name] for name in columns), any_of]:

@@ -8,7 +8,7 @@ from typing import Any
 from ensprompt_chains import AnswerKind, InputError
 from ensprompt_chains.answers.code import targets_are_code
 from ensprompt_chains.answers.label_sets import SEPARATORS
-from ensprompt_chains.files.messages import tool_calls_in
+from ensprompt_chains.files.messages import holds_only_calls, tool_calls_in
 from ensprompt_chains.selectors.holdout import comparable
 from evaluators.tasks.answer_kinds import coverage
 
@@ -28,18 +28,18 @@ def structured_kind(targets: Sequence[Any], column: str) -> AnswerKind | None:
     structures = [one for one in targets if isinstance(one, list | Mapping)]
     if not structures:
         return "label_set" if separator_in(targets, column) else None
-    calls = list(map(tool_calls_in, structures))
-    if any(calls) and None not in calls:
+    if any(map(tool_calls_in, structures)) and all(map(holds_only_calls, structures)):
         return "tool_calls"  # Where the target is text, the right thing is to call nothing.
     if any(isinstance(one, Mapping) or not all(map(_is_scalar, one)) for one in structures):
         return "object"
-    if is_named(column, _SET_NAMES):
-        return "label_set"
     lists = [list(map(comparable, one if isinstance(one, list) else [one])) for one in targets]
+    repeats = sum(len(set(one)) < len(one) for one in lists)
+    # A few repeats are slips. Many mark a sequence, such as a tag for each word.
+    if is_named(column, _SET_NAMES) and repeats <= len(lists) / 4:
+        return "label_set"
     if is_named(column, _ACCEPTED_NAMES) or all(len(one) == 1 for one in lists):
         return None
-    has_repeats = any(len(set(one)) < len(one) for one in lists)
-    if not has_repeats and _recur(lists) and (_recombine(lists) or is_named(column, {"label"})):
+    if not repeats and _recur(lists) and (_recombine(lists) or is_named(column, {"label"})):
         return "label_set"
     raise InputError(
         f"The column {column!r} holds lists, such as {max(structures[:50], key=len)!r:.60}. Pass "

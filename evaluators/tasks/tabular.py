@@ -1,10 +1,13 @@
 """A task from a user's own rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ensprompt_chains import InputError, Layout, Pool, Recipe, Selection
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
+from ensprompt_chains.answers.objects import to_json
 from ensprompt_chains.answers.options import option_texts
+from ensprompt_chains.files.values import written_in
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.seeding import draw
@@ -14,6 +17,7 @@ from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
 from evaluators.tasks.sources import RowSource, row_sources
+from evaluators.tasks.structures import separator_in
 from evaluators.tasks.targets import Answers, Target, settle_answers
 from evaluators.tasks.task import Item, OwnExamples, Task, sampled
 
@@ -40,10 +44,10 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     is_split = needs_pool and example_table is None
     pool_size = options.limit and _POOL_SAMPLE
     size = options.limit and max(2 * options.limit, _POOL_SAMPLE if is_split else _TEST_SAMPLE)
-    test = _read(table, columns, size, options.seed, as_examples=is_split)
+    test = _read(table, columns, size, options, as_examples=is_split)
     # Even a pool that no prompt draws on says which answers there are.
     pool = (
-        _read(example_table, columns, pool_size, options.seed, as_examples=needs_pool)
+        _read(example_table, columns, pool_size, options, as_examples=needs_pool)
         if example_table
         else []
     )
@@ -85,7 +89,8 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     )
     query_keys = [key for key in columns.inputs if not own or key not in own.messages]
     items = _items(test, columns, answers, options)
-    if several := sum(bool(item.alternatives) for item in items):
+    # An object's other answer may be itself, without its schema's defaults.
+    if kind != "object" and (several := sum(bool(item.alternatives) for item in items)):
         notes.append(f"{several:,} items have several answers, of which any is right.")
     longest = max(len(item.target) for item in items)
     return Task(
@@ -112,10 +117,16 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
 
 
 def _read(
-    table: RowSource, columns: Columns, size: int | None, seed: int, *, as_examples: bool
+    table: RowSource, columns: Columns, size: int | None, options: TaskOptions, *, as_examples: bool
 ) -> list[Row]:
     outputs = columns.outputs if as_examples else {columns.answer: columns.target}
-    given = table.rows([*outputs.values()], any_of=[*columns.inputs.values()], size=size, seed=seed)
+    given = table.rows(
+        [*outputs.values()],
+        any_of=[*columns.inputs.values()],
+        size=size,
+        seed=options.seed,
+        allows_no_answer=options.kind == "label_set",
+    )
     return [
         {field: row[name] for field, name in (columns.inputs | outputs).items()} for row in given
     ]
@@ -139,11 +150,25 @@ def _settle_answers(
     keeps_spelling = own_examples is not None and answers.kind in ("choice", "label_set")
     for row, value, target in zip(rows, given, answers.targets, strict=True):
         row[_TARGET], row[columns.answer] = target, value if keeps_spelling else target.shown
-    # Where its examples hold JSON as text, a stock template would print new ones as reprs.
-    if answers.kind == "object" and any(isinstance(one, str) for one in known):
+    # Where its examples hold text, a stock template would print new ones as reprs.
+    if write := _writer_like([one for one in known if isinstance(one, str)], answers):
         for row in rows:
-            row[columns.answer] = ANSWER_KINDS["object"].show(row[columns.answer])
+            value = row[columns.answer]
+            row[columns.answer] = value if isinstance(value, str) else write(value)
     return answers
+
+
+def _writer_like(texts: list[str], answers: Answers) -> Callable[[Any], str] | None:
+    """What writes a list or an object in the way of these answers from a user's own examples."""
+    if not texts or answers.kind not in ("object", "tool_calls", "label_set"):
+        return None
+    if answers.kind == "object" or any(written_in(text) is not None for text in texts):
+        return to_json
+    if answers.kind == "tool_calls":  # Other text is a reply that calls nothing.
+        return None
+    joint = separator_in(texts, "labels") or ";"
+    joint += " " * all(f"{joint} " in text for text in texts if joint in text)
+    return lambda labels: joint.join(map(str, labels)) or ANSWER_KINDS["label_set"].show([])
 
 
 def _choices(rows: list[Row], columns: Columns, *, has_own_prompt: bool) -> Answers | None:
@@ -184,13 +209,16 @@ def _items(rows: list[Row], columns: Columns, answers: Answers, options: TaskOpt
             f"Most inputs come on several rows, with different labels in {columns.target!r}. Pass "
             "--kind label_set if an answer needs all of them, or --kind label if any one is right."
         )
+    # A user's chain knows a column by its own name, which a template's variable may not spell.
+    renamed = {} if options.prompt else {name: key for key, name in columns.inputs.items()}
+    fields = {key: key for key in columns.inputs} | renamed
     items = []
     for row, question, (target, *_) in zip(rows, questions, own, strict=True):
         given = row[_TARGET].shown if row[_TARGET].given is None else row[_TARGET].given
         lists_options = columns.choices and answers.kind == "choice"
         items.append(
             Item(
-                {key: row[key] for key in columns.inputs},
+                {name: row[key] for name, key in fields.items()},
                 target,
                 option_texts(row[columns.choices or ""]) if lists_options else None,
                 None if given == target else given,

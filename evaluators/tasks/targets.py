@@ -1,14 +1,14 @@
 """From a column of targets to the task's kind of answer, and to each row's right answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple
 
 from ensprompt_chains import AnswerKind, InputError, extract_answer, unify_labels
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.answers.label_sets import SEPARATORS
 from ensprompt_chains.answers.objects import read_object, read_tool_calls, to_json
-from ensprompt_chains.answers.schemas import JsonSchema
+from ensprompt_chains.answers.schemas import JsonSchema, Schema
 from ensprompt_chains.files.messages import read_message, role_of, tool_calls_in
 from ensprompt_chains.files.values import written_in
 from ensprompt_chains.prompts.values import plain_json
@@ -92,10 +92,15 @@ def settle_answers(
         targets = [_structure(one, kind, column) for one in values]
         is_held = kind == "object" and not options.cot  # Reasoning comes before the object.
         schema = schema_for([t.given for t in targets], options.json_schema) if is_held else None
+        if schema and options.json_schema is not None:
+            targets = _with_defaults(targets, schema)
         return Answers(kind, targets, schema=schema, column=column)
     targets = [_one_of(value, column) for value in values]
     if kind is None and is_read:
         kind = _inferred([targets[i].shown for i in distinct], column, options)
+        others = (text for one in targets for text in one.accepted[1:])
+        if kind != "label" and any(extract_answer(text, kind) is None for text in others):
+            kind = "text"  # As for ["1969", "the summer of the moon landing"].
     return _with_labels(kind, targets, list(map(str, known)), column)
 
 
@@ -108,7 +113,8 @@ def _plain(value: Any) -> Any:
         replies = [one for one in map(read_message, turns) if one.role == "assistant"]
         if replies:
             return replies[0].calls or replies[0].text
-    is_structure = isinstance(value, Mapping | list | tuple | set) or hasattr(value, "model_dump")
+    is_object = hasattr(value, "model_dump") or is_dataclass(value)
+    is_structure = is_object or isinstance(value, Mapping | list | tuple | set)
     return plain_json(value) if is_structure else value
 
 
@@ -140,6 +146,16 @@ def _structure(value: Any, kind: AnswerKind, column: str) -> Target:
         raise _unreadable(value, column, kind)
     value = tool_calls_in(value) if kind == "tool_calls" else value
     return Target(value, (canonical,), value)
+
+
+def _with_defaults(targets: list[Target], schema: JsonSchema) -> list[Target]:
+    """A validated object has its schema's defaults, and a chain's plain JSON may not."""
+    complete = Schema(schema).validator()
+    whole = [complete(one.given) for one in targets]
+    return [
+        Target(one.shown, (to_json(value, sort_keys=True), *one.accepted), value)
+        for one, value in zip(targets, whole, strict=True)
+    ]
 
 
 def _label_sets(

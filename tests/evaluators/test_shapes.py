@@ -17,7 +17,7 @@ from langchain_core.runnables import RunnableLambda
 from langsmith.schemas import Example
 from pydantic import BaseModel
 
-from ensprompt_chains import InputError, load_chain
+from ensprompt_chains import BM25ExampleSelector, InputError, load_chain
 from evaluators import compare, evaluate, load_findings, load_task
 
 SETS = [["anger", "fear"], ["joy"], ["fear", "joy"], ["anger"], ["love"], ["joy", "love"]]
@@ -407,3 +407,99 @@ def test_a_study_runs_code_only_if_it_is_allowed(ensprompt, sheet, server, own_m
     assert "--allow-code" in ensprompt(*command).stderr
     assert not (tmp_path / "ran").exists()
     assert json.loads(ensprompt(*command, "--allow-code").stdout)["results"][0]["score"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda i: {"sql": f"SELECT {i} FROM t", "question": f"What is number {i}?"},
+        lambda i: {"price": 3 * i, "description": f"Item {i}"},
+        lambda i: {"price": f"${i}.50", "listing": f"A blue chair, model {i}"},
+        lambda i: {"slots": {"n": i}, "said": f"A table for {i}"},
+    ],
+)
+def test_a_second_column_that_looks_like_the_input_is_not_taken_for_the_answer(row):
+    with pytest.raises(InputError, match="--input and --target"):
+        load_task([row(i) for i in range(12)])
+
+
+def test_a_second_column_of_code_or_labels_is_the_answer_whatever_its_name():
+    queries = [{"question": f"Number {i}?", "query": f"SELECT {i} FROM t"} for i in range(12)]
+
+    assert load_task(queries).answer_field == "query"
+    assert load_task(table(["web", "phone"], "source")).answer_field == "source"
+
+
+@pytest.mark.parametrize("name", ["ticket.text", "ticket_text"])
+def test_a_chain_gets_a_dotted_column_under_its_name_and_as_a_recipe_spells_it(name):
+    rows = [{"ticket": {"text": f"item{i}"}, "team": "ab"[i % 2] * 2} for i in range(6)]
+    chain = RunnableLambda(lambda inputs: "ab"[number_in(inputs[name]) % 2] * 2)
+
+    assert evaluate(chain, rows, inputs="ticket.text", target="team").score == 1
+
+
+def test_a_selector_over_nested_rows_cannot_hand_an_item_its_own_answer():
+    rows = [{"ticket": {"text": f"item{i}"}, "answer": f"reply {i}"} for i in range(6)]
+    selector = BM25ExampleSelector(rows, k=1, input_keys=["ticket.text"])
+    chain = RunnableLambda(lambda inputs: selector.select_examples(inputs)[0]["answer"])
+
+    assert evaluate(chain, rows, inputs="ticket.text", target="answer").score == 0
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        [{"name": "resize", "parameters": {"width": 3}, "priority": n} for n in (1, 2)],
+        [[{"type": "model", "value": name}] for name in ("Golf", "Polo")],
+    ],
+)
+def test_objects_that_resemble_calls_or_messages_keep_all_their_fields(targets):
+    task = load_task(table(targets))
+
+    assert task.kind == "object"
+    assert [json.loads(item.target) for item in task.items[:2]] == targets
+
+
+def test_a_tag_for_each_word_is_not_taken_for_a_set():
+    with pytest.raises(InputError, match="--kind object if their order counts"):
+        load_task(table([["O", "B-LOC", "O"], ["B-PER", "O", "O"]], "tags"))
+
+
+def test_a_number_may_have_words_among_its_accepted_answers():
+    rows = [{"text": f"item{i}", "answers": [f"19{i}0", f"era {'abcd'[i]}"]} for i in range(4)]
+
+    assert evaluate(returning(["1900", "era b", "1999", "era d"]), rows).scores == [1, 1, 0, 1]
+
+
+def test_an_empty_cell_is_the_empty_label_set(tmp_path):
+    (path := tmp_path / "moods.csv").write_text("text,labels\nitem0,joy; fear\nitem1,\nitem2,joy\n")
+
+    result = evaluate(returning([["fear", "joy"], [], []]), path, kind="label_set")
+
+    assert result.scores == [1, 1, 0]
+
+
+def test_an_option_may_be_an_index_as_pandas_writes_it():
+    rows = [{"text": f"item{i}", "choices": ["oak", "elm"], "answer": f"{i}.0"} for i in (0, 1)]
+
+    assert [item.target for item in load_task(rows).items] == ["A", "B"]
+
+
+@pytest.mark.parametrize(
+    ("own", "target", "shown"),
+    [
+        ("joy, love", ["anger", "fear"], "anger, fear"),
+        ("joy|love", ["anger", "fear"], "anger|fear"),
+        ('["joy"]', ["anger", "fear"], '["anger", "fear"]'),
+        ('[{"name": "f", "args": {}}]', [{"name": "g", "args": {}}], '[{"name": "g", "args": {}}]'),
+    ],
+)
+def test_new_examples_are_written_as_those_of_the_users_prompt(own, target, shown):
+    prompt = FewShotPromptTemplate(
+        examples=[{"text": "mine", "labels": own}],
+        example_prompt=PromptTemplate.from_template("{text}: {labels}"),
+        suffix="{text}:",
+    )
+    task = load_task(table([target], "labels", size=3), prompt=prompt)
+
+    assert f"item1: {shown}\n" in first_prompt(task)

@@ -7,6 +7,7 @@ from ensprompt_chains import InputError, Layout, Pool, Recipe, Selection
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.answers.objects import to_json
 from ensprompt_chains.answers.options import option_texts
+from ensprompt_chains.classification.label_sets import separator_of
 from ensprompt_chains.files.values import written_in
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.prompts.chat_layout import ChatLayout
@@ -17,7 +18,6 @@ from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
 from evaluators.tasks.sources import RowSource, row_sources
-from evaluators.tasks.structures import separator_in
 from evaluators.tasks.targets import Answers, Target, settle_answers
 from evaluators.tasks.task import Item, OwnExamples, Task, sampled
 
@@ -166,7 +166,7 @@ def _writer_like(texts: list[str], answers: Answers) -> Callable[[Any], str] | N
         return to_json
     if answers.kind == "tool_calls":  # Other text is a reply that calls nothing.
         return None
-    joint = separator_in(texts, "labels") or ";"
+    joint = separator_of(texts, "labels") or ";"
     joint += " " * all(f"{joint} " in text for text in texts if joint in text)
     return lambda labels: joint.join(map(str, labels)) or ANSWER_KINDS["label_set"].show([])
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ensprompt_chains.answers.schemas import JsonSchema, Schema, SchemaLike
 
 # An object with more names than this is taken for a map, whose keys are data.
 _MAX_PROPERTIES = 200
+_LITERAL = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?|true|false", re.IGNORECASE | re.ASCII)
 _TYPES = {
     dict: "object",
     list: "array",
@@ -38,6 +40,24 @@ def schema_for(targets: Sequence[Any], given: SchemaLike | str | None) -> JsonSc
                 f"right. {str(error).partition('. ')[2]}. Correct one of them."
             ) from None
     return schema.json_schema
+
+
+def with_types(objects: Sequence[Any], given: SchemaLike | str | None) -> list[Any]:
+    """Cells as the numbers or booleans that a whole column spells, unless the schema wants text."""
+    fields = {} if given is None else Schema.of(_read(given)).json_schema.get("properties", {})
+    kept = {name for name, one in fields.items() if "string" in outline(one)} | {
+        name
+        for one in objects
+        if isinstance(one, dict)
+        for name, cell in one.items()
+        if not (isinstance(cell, str) and _LITERAL.fullmatch(cell))
+    }
+    return [
+        {name: cell if name in kept else json.loads(cell.lower()) for name, cell in one.items()}
+        if isinstance(one, dict)
+        else one
+        for one in objects
+    ]
 
 
 def _read(given: Any) -> Any:

@@ -53,6 +53,12 @@ class RowSource:
             inputs=inputs, target=targets.pop() if len(targets) == 1 else "outputs"
         )
 
+    @property
+    def has_outputs_in_columns(self) -> bool:
+        """Whether this is LangSmith's CSV export, whose cells have lost their types."""
+        shape = self.shape if self.path else None
+        return bool(shape and not shape.context) and not has_columns(self.columns(), ["inputs"])
+
     def values(self, column: str) -> list[Any]:
         """A column of rows that have a shape."""
         return [row.get(column) for row in self._as_given]

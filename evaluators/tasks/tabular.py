@@ -17,6 +17,7 @@ from evaluators.tasks.choices import as_letters
 from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout, named_columns
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import fields_in
+from evaluators.tasks.schemas import with_types
 from evaluators.tasks.sources import RowSource, row_sources
 from evaluators.tasks.targets import Answers, Target, settle_answers
 from evaluators.tasks.task import Item, OwnExamples, Task, sampled
@@ -60,6 +61,10 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
             f"{columns.target!r} is both the name of a column and an answer in it, so {table.name} "
             "seems to have no header. Add a first row that names the columns, or pass --target."
         )
+    if columns.target == "outputs" and table.has_outputs_in_columns:
+        objects = with_types([row[columns.answer] for row in test + pool], options.json_schema)
+        for row, value in zip(test + pool, objects, strict=True):
+            row[columns.answer] = value
     own_examples = own.examples if own else []
     answers = _settle_answers(test + pool, own_examples if own else None, columns, options)
     kind, labels = answers.kind, answers.labels
@@ -90,7 +95,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     query_keys = [key for key in columns.inputs if not own or key not in own.messages]
     items = _items(test, columns, answers, options)
     # An object's other answer may be itself, without its schema's defaults.
-    if kind != "object" and (several := sum(bool(item.alternatives) for item in items)):
+    if options.json_schema is None and (several := sum(bool(item.alternatives) for item in items)):
         notes.append(f"{several:,} items have several answers, of which any is right.")
     longest = max(len(item.target) for item in items)
     return Task(

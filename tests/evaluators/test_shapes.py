@@ -503,3 +503,22 @@ def test_new_examples_are_written_as_those_of_the_users_prompt(own, target, show
     task = load_task(table([target], "labels", size=3), prompt=prompt)
 
     assert f"item1: {shown}\n" in first_prompt(task)
+
+
+def test_several_outputs_in_langsmiths_csv_get_their_types_back(tmp_path):
+    class Parcel(BaseModel):
+        code: str
+        count: str
+        paid: bool
+
+    lines = [
+        "input_text,output_code,output_count,output_paid",
+        "item0,007,3,True",
+        "item1,12,4,false",
+    ]
+    (path := tmp_path / "export.csv").write_text("\n".join(lines))
+
+    inferred, given = (load_task(path, schema=one).items[1].target for one in (None, Parcel))
+
+    assert json.loads(inferred) == {"code": "12", "count": 4, "paid": False}
+    assert json.loads(given) == {"code": "12", "count": "4", "paid": False}

@@ -53,6 +53,12 @@ class RowSource:
             inputs=inputs, target=targets.pop() if len(targets) == 1 else "outputs"
         )
 
+    @property
+    def has_outputs_in_columns(self) -> bool:
+        """Whether this is LangSmith's CSV export, whose cells have lost their types."""
+        shape = self.shape if self.path else None
+        return bool(shape and not shape.context) and not has_columns(self.columns(), ["inputs"])
+
     def values(self, column: str) -> list[Any]:
         """A column of rows that have a shape."""
         return [row.get(column) for row in self._as_given]
@@ -66,7 +72,13 @@ class RowSource:
         ]
 
     def rows(
-        self, columns: Sequence[str], *, any_of: Sequence[str], size: int | None, seed: int
+        self,
+        columns: Sequence[str],
+        *,
+        any_of: Sequence[str],
+        size: int | None,
+        seed: int,
+        allows_no_answer: bool = False,
     ) -> list[Row]:
         """Rows named as asked. Each has all of `columns` and at least one of `any_of`.
 
@@ -74,10 +86,13 @@ class RowSource:
         """
         if self._dataset is not None:
             self._rows = self._labelled([*any_of, *columns], size, seed)
+        wanted = [*any_of, *columns]
+        if allows_no_answer:
+            columns = columns[:-1]
         if len(any_of) == 1:
             columns, any_of = [*any_of, *columns], ()
         given = read_examples(self.path, columns=columns) if self.path else self._rows
-        actual = _spellings([*any_of, *columns], given)
+        actual = _spellings(wanted, given)
         rows = [{n: _or_blank(value_at(row, key)) for n, key in actual.items()} for row in given]
         for number, row in enumerate(rows, 1):
             for names in [*([name] for name in columns), any_of]:

@@ -11,7 +11,7 @@ from ensprompt_chains.classification.separators import (
     recur,
     separator_in,
 )
-from ensprompt_chains.files.messages import tool_calls_in
+from ensprompt_chains.files.messages import holds_only_calls, tool_calls_in
 from ensprompt_chains.selectors.holdout import comparable
 
 _ACCEPTED_NAMES = {"accepted", "aliases", "answer", "answers", "references", "solutions"}
@@ -22,18 +22,18 @@ def structured_kind(targets: Sequence[Any], column: str) -> AnswerKind | None:
     structures = [one for one in targets if isinstance(one, list | Mapping)]
     if not structures:
         return "label_set" if separator_in(targets, column) else None
-    calls = list(map(tool_calls_in, structures))
-    if any(calls) and None not in calls:
+    if any(map(tool_calls_in, structures)) and all(map(holds_only_calls, structures)):
         return "tool_calls"  # Where the target is text, the right thing is to call nothing.
     if any(isinstance(one, Mapping) or not all(map(_is_scalar, one)) for one in structures):
         return "object"
-    if is_named(column, SET_NAMES):
-        return "label_set"
     lists = [list(map(comparable, one if isinstance(one, list) else [one])) for one in targets]
+    repeats = sum(len(set(one)) < len(one) for one in lists)
+    # A few repeats are slips. Many mark a sequence, such as a tag for each word.
+    if is_named(column, SET_NAMES) and repeats <= len(lists) / 4:
+        return "label_set"
     if is_named(column, _ACCEPTED_NAMES) or all(len(one) == 1 for one in lists):
         return None
-    has_repeats = any(len(set(one)) < len(one) for one in lists)
-    if not has_repeats and recur(lists) and (recombine(lists) or is_named(column, {"label"})):
+    if not repeats and recur(lists) and (recombine(lists) or is_named(column, {"label"})):
         return "label_set"
     raise InputError(
         f"The column {column!r} holds lists, such as {max(structures[:50], key=len)!r:.60}. Pass "

@@ -20,7 +20,7 @@ from evaluators.results.scoring import with_worst_scores
 from evaluators.results.tables import Summary
 from evaluators.study.run import run_study
 from evaluators.study.spec import Study, models_from
-from evaluators.tasks.loading import task_from
+from evaluators.tasks.loading import task_for
 from evaluators.tasks.options import TaskOptions
 
 
@@ -58,7 +58,7 @@ def evaluate(
     """
     if concurrency < 1:
         raise InputError(f"concurrency is {concurrency}. Allow at least one call at a time.")
-    loaded = task_from(TaskOptions.of(data=task, **task_options), needs_pool=False)
+    loaded = task_for([chain], TaskOptions.of(data=task, **task_options), needs_pool=False)
     cell = chain_cell(loaded, "chain", chain, concurrency=concurrency)
     with open_runner(None if out is None else Path(out), [loaded]) as runner:
         findings, (scored,) = runner.run([cell])

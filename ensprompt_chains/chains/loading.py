@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import RunnableSequence
 
+from ensprompt_chains.answers import extract_answer
 from ensprompt_chains.chains.choices import with_choices_from
 from ensprompt_chains.chains.pool_file import read_pool, write_pool
 from ensprompt_chains.chains.recipe import Prompt, Recipe
@@ -34,6 +35,17 @@ class LoadedChain(RunnableSequence[Any, Any]):
 
     def upsert_example(self, example: Example) -> None:
         """Put an example in place of those with the same input, or else add it."""
+        recipe = self.selector.recipe
+        if recipe and recipe.selection and recipe.kind in ("label", "choice", "yes_no"):
+            inputs = recipe.selection.input_keys or ()
+            answers = [str(value) for key, value in example.items() if key not in inputs]
+            if answers and not any(
+                extract_answer(one, recipe.kind, recipe.labels) for one in answers
+            ):
+                raise InputError(
+                    f"This chain could never answer {answers[-1]!r}. Write it as the others are. "
+                    "A new label belongs in the recipe's `labels` and its instruction first."
+                )
         self.selector.upsert_example(example)
 
     def remove_example(self, example: Inputs) -> bool:

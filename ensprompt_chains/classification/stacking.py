@@ -27,6 +27,7 @@ WEIGHT_PENALTY = 2.0
 _BIAS_PENALTY = 3.0
 # No weight is zero, so that the examples still rank the labels when nothing can be told apart.
 MIN_WEIGHT = 0.01
+_FEW_EXAMPLES = 100
 FOLDS = 8
 
 
@@ -50,7 +51,8 @@ def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> We
         gradient = np.concatenate([np.tensordot(scores, errors, 2), errors.sum(axis=0)])
         return pull @ (point - prior) / 2 - logs[right].sum(), gradient + pull
 
-    bounds = [(MIN_WEIGHT, np.inf)] * count + [(-np.inf, np.inf)] * len(labels)
+    bounds = [(_min_weight(name, len(answers)), np.inf) for name in signals]
+    bounds += [(-np.inf, np.inf)] * len(labels)
     best = minimize(loss_and_gradient, prior, jac=True, method="L-BFGS-B", bounds=bounds).x
     weights = best[:count] / spread
     return Weights(
@@ -84,6 +86,12 @@ def logits_of(weights: Weights, signals: Signals, labels: Sequence[str]) -> Matr
     for name, scores in signals.items():
         logits = logits + weights.signals[name] * scores
     return logits
+
+
+def _min_weight(signal: str, examples: int) -> float:
+    """Leaving one of few examples out counts against its label, so their scores look worthless."""
+    share = 1 - examples / _FEW_EXAMPLES if signal in ("words", "embeddings") else 0
+    return max(MIN_WEIGHT, share * PRIOR_WEIGHTS[signal])
 
 
 def _centered(scores: Matrix) -> Matrix:

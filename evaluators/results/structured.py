@@ -14,6 +14,8 @@ def structured_answer(output: Any, task: TaskRow, item: Item) -> str | None:
     """In canonical form, or None if the output has the wrong shape."""
     kind = task.kind or "object"
     value = plain_json(output)
+    if isinstance(value, dict) and value.keys() == {"raw", "parsed", "parsing_error"}:
+        value = value["parsed"]  # From `with_structured_output(include_raw=True)`.
     if kind != "tool_calls":
         value = _unwrapped(value, task, item)
     if isinstance(value, str):

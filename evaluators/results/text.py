@@ -152,7 +152,8 @@ def _certainty(table: Table) -> str:
         said = f"{likely.variant} did better by {size}, and is truly better with a chance of "
         said += f"{chance(likely.probability)}."
     else:
-        said = f"On these items alone, its chance of being the best is {chance(advice.probability_best)}."
+        said = "On these items alone, its chance of being the best is "
+        said += f"{chance(advice.probability_best)}."
     if advice.is_settled:
         return said
     if advice.more_items is None:

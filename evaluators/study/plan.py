@@ -18,7 +18,7 @@ from evaluators.importing import import_object
 from evaluators.metrics.named import load_metric
 from evaluators.store.recipes import file_name, recipe_name
 from evaluators.study.spec import MAX_VARIANTS, ModelOptions, Study
-from evaluators.tasks.loading import task_from
+from evaluators.tasks.loading import task_for
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.task import Task, Variant, check_names, needs_pool
 from evaluators.tasks.translation import is_translation
@@ -92,7 +92,8 @@ def _plan_task(
     options = study.tasks[number]
     changes = {"cot": cot, "layout": layout, "instruction": study.instructions.get(instruction)}
     pooled = needs_pool(study.selectors, has_prompt=options.prompt is not None)
-    task = task_from(
+    task = task_for(
+        [*study.chains.values(), *(one.model for one in study.models)],
         options.model_copy(update={name: value for name, value in changes.items() if value}),
         needs_pool=pooled if study.models else options.examples is not None,
     )

@@ -1,8 +1,13 @@
 """One way in to every task."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
 
 from ensprompt_chains import InputError
 from evaluators.metrics.base import MetricLike, Prediction
@@ -36,6 +41,24 @@ def task_from(options: TaskOptions, *, needs_pool: bool = True) -> Task:
     changes = options.model_dump(include={"embeddings", "language", "distinct"}, exclude_none=True)
     task.recipe = task.recipe.model_copy(update={"selection": task.selection.replace(**changes)})
     return _with_metrics(task, options)
+
+
+def task_for(runnables: Sequence[Any], options: TaskOptions, *, needs_pool: bool) -> Task:
+    """Where the targets are objects and the Runnables all return one class, that is the schema.
+
+    Its defaults then count for the fields that a target leaves out.
+    """
+    task = task_from(options, needs_pool=needs_pool)
+    if task.kind != "object" or options.json_schema is not None or isinstance(options.data, Task):
+        return task
+    first, *others = (getattr(one, "OutputType", None) for one in runnables)
+    is_class = isinstance(first, type) and issubclass(first, BaseModel)
+    if is_class and not issubclass(first, BaseMessage) and all(one is first for one in others):
+        with suppress(InputError):  # The class may wrap the answer, or the targets not fit it.
+            return task_from(
+                options.model_copy(update={"json_schema": first}), needs_pool=needs_pool
+            )
+    return task
 
 
 def _with_metrics(task: Task, options: TaskOptions) -> Task:

@@ -60,6 +60,15 @@ def test_a_spread_selector_is_compared_by_name_and_shipped(rows, likes_headings,
         assert len({one["colour"] for one in selector.select_examples(row)}) == min(len(colours), 4)
 
 
+def test_a_shipped_chain_refuses_a_label_that_it_cannot_give(rows, likes_headings, tmp_path):
+    findings = compare(rows[:12], likes_headings, selectors="bm25", out=tmp_path)
+    chain = load_chain(tmp_path / findings.results[0].recipe, likes_headings)
+
+    chain.upsert_example({"text": "item50 thing", "colour": "blue"})
+    with pytest.raises(InputError, match="could never answer 'purple'"):
+        chain.upsert_example({"text": "item51 thing", "colour": "purple"})
+
+
 def test_a_loss_is_called_worse_and_vanilla_is_always_run(rows, colour_of):
     model = ScriptedLLM(respond=lambda prompt: "hmm" if "Examples" in prompt else colour_of(prompt))
     findings = compare(rows, model, formats=["single-example"], selectors=["fixed"])

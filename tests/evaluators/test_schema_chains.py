@@ -1,7 +1,11 @@
 """The evaluator stores the raw replies of a chain with a schema, and validates them on each run."""
 
+import json
+
 import pytest
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
 
 from ensprompt_chains import few_shot_chain, load_model
 from evaluators import compare, evaluate
@@ -49,3 +53,21 @@ def test_new_examples_are_json_in_a_prompt_whose_own_are(server):
     compare(ROWS, model, prompt=prompt, selectors=["random"], k=2)
 
     assert all('{"city": ' in one and "'" not in one for one in server.prompts)
+
+
+class Stay(BaseModel):
+    city: str
+    nights: int = 1
+
+
+@pytest.mark.parametrize("include_raw", [False, True])
+def test_a_field_that_a_target_leaves_out_has_the_default_of_the_apps_class(include_raw, server):
+    stays = [{"city": f"C{i}", **[{}, {"nights": 1}, {"nights": 4}][i % 3]} for i in range(12)]
+    server.respond = lambda prompt: json.dumps(stays[int(prompt.rpartition("stay")[2])])
+    model = ChatOpenAI(model="m", base_url=server.url, api_key="k")
+    app = PromptTemplate.from_template("{text}") | model.with_structured_output(
+        Stay, include_raw=include_raw
+    )
+    rows = [{"text": f"stay{i}", "answer": stay} for i, stay in enumerate(stays)]
+
+    assert evaluate(app, rows, schema=Stay if include_raw else None).score == 1

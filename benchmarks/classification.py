@@ -1,7 +1,9 @@
 """`classification_chain`, with its defaults, beside its peers on eight label tasks.
 
     pip install dspy setfit
-    python benchmarks/classification.py DATA OUT --run 135M regression setfit audit --items 1000
+    python benchmarks/classification.py DATA OUT --run 135M regression audit --items 1000
+    python benchmarks/classification.py DATA OUT --run setfit setfit-faster --items 1000
+    python benchmarks/classification.py DATA OUT --run dspy --items 50
     python benchmarks/classification.py DATA OUT --run 1.7B --items 300 --tasks demo banking77
     python benchmarks/classification.py DATA OUT
 

@@ -1,9 +1,10 @@
 """Cells whose chain is fitted to the task's examples: the classifier, and the reference rows."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,14 @@ from ensprompt_chains import (
     Recipe,
     load_chain,
 )
+from ensprompt_chains.classification.label_sets import read_label_set, separator_of
 from ensprompt_chains.classification.prompting import default_layout
-from ensprompt_chains.classification.settings import ClassifierSettings
+from ensprompt_chains.classification.settings import ClassifierSettings, TargetKind
 from ensprompt_chains.models.backend import Model
 from evaluators.execution.calls import Caller, Outcome
 from evaluators.execution.cells import TURN, Cell, Request
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, digest, digest_of_rows, to_json
-from evaluators.store.recipes import RecipeFiles, recipe_name
+from evaluators.store.recipes import RecipeFiles
 from evaluators.store.rows import Reply
 from evaluators.tasks.embeddings import choose_embeddings
 from evaluators.tasks.task import Task, Variant, question_of
@@ -59,21 +61,25 @@ class ClassifierCell(Cell):
         return ModelKey(self.backend.runnable, model | {"classifier": fitting.hex()})
 
     def save_recipe(self, files: RecipeFiles) -> str | None:
-        """It is written once it is fitted, under a name that no other fit has."""
-        folder = "references" if self.is_reference else "recipes"
-        name = f"{folder}/{self.recipe_name}-{self.model_id.hex()[:8]}.json"
-        self._path = files.folder and files.folder / name
+        return self.keep_fits_in(files.folder)  # It is written once it is fitted.
+
+    def keep_fits_in(self, run_folder: Path | None) -> str | None:
+        """Returns the recipe's path there. It is named by its key, as its replies are."""
+        folder = "references" if self.is_reference else "recipes/classifiers"
+        name = f"{folder}/{self.model_id.hex()[:12]}.json"
+        self._path = run_folder and run_folder / name
         return name if self._path else None
 
     @property
+    def calls_to_fit(self) -> int:
+        return sum(self._calls)
+
+    @property
     def calls_to_prepare(self) -> int:
-        if self._fitted or self._model is None:
+        if self._fitted:
             return 0
-        return sum(
-            ClassificationChain.calls_to_fit(self._recipe, rows, self._model)
-            for rows, path in self._fits
-            if not (path and path.exists())
-        )
+        fits = zip(self._fits, self._calls, strict=True)
+        return sum(calls for (_, path), calls in fits if not (path and path.exists()))
 
     def prepare(self) -> None:
         if self._fitted:
@@ -118,8 +124,16 @@ class ClassifierCell(Cell):
         if len(self._training_sets) == 1:
             return [(self._training_sets[0], self._path)]
         assert self.variant is not None
-        shipped = [(list(self.variant.examples), self._path)] if self._path else []
-        return [*((rows, None) for rows in self._training_sets), *shipped]
+        if (path := self._path) is None:
+            return [(rows, None) for rows in self._training_sets]
+        folds = (path.parent / "folds" / f"{path.stem}-{fold}.json" for fold in range(_FOLDS))
+        return [*zip(self._training_sets, folds, strict=True), (list(self.variant.examples), path)]
+
+    @cached_property
+    def _calls(self) -> list[int]:
+        """Of each fit."""
+        count = partial(ClassificationChain.calls_to_fit, self._recipe, model=self._model)
+        return [count(rows) if self._model else 0 for rows, _ in self._fits]
 
     @cached_property
     def _folds(self) -> dict[tuple[str, ...], int]:
@@ -146,9 +160,11 @@ class ClassifierCell(Cell):
 
 def can_classify(task: Task) -> bool:
     """Whether the task has labels, and examples of them that repeat."""
-    if not task.has_labels or task.recipe.cot:
+    if not _has_labels(task) or task.recipe.cot:
         return False
     known = _known_labels(task)
+    if task.kind == "label_set":
+        known = [label for one in known for label in json.loads(one)]
     return 1 < len(set(known)) < len(known)
 
 
@@ -158,18 +174,22 @@ def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> 
             f"The classifier needs examples with a closed set of labels and no CoT, which "
             f"{task.name} does not have. Leave it out, or pass --kind label."
         )
+    key, examples = task.answer_key, task.labelled_examples
+    kind: TargetKind = "label_set" if task.kind == "label_set" else "label"
+    if kind == "label_set":
+        sets = map(json.loads, _known_labels(task))
+        examples = [{**row, key: next(sets)} if key in row else row for row in examples]
     settings = ClassifierSettings(
-        input_keys=task.input_keys, target=task.answer_key, embeddings=_embeddings(task), seed=seed
+        input_keys=task.input_keys, target=key, kind=kind, embeddings=_embeddings(task), seed=seed
     )
-    layout = default_layout(task.input_keys, task.answer_key, task.instruction)
+    layout = default_layout(task.input_keys, key, task.instruction, kind)
     recipe = Recipe(format="vanilla", selection=None, layout=layout, classifier=settings, seed=seed)
-    return Variant(name, recipe, task.labelled_examples, CLASSIFIER)
+    return Variant(name, recipe, examples, CLASSIFIER)
 
 
 def classifier_cell(
     task: Task, variant: Variant, model: Model, model_name: str, concurrency: int = 1
 ) -> Cell:
-    path = recipe_name(task.name, None, variant.name.replace(" ", "-"))
     return ClassifierCell(
         task,
         variant.name,
@@ -177,18 +197,20 @@ def classifier_cell(
         model_name,
         concurrency,
         variant,
-        path,
         is_reference=model_name == NO_MODEL,
     )
 
 
 def reference_cells(task: Task) -> list[Cell]:
     """What a label task scores with no model. A user's own metric may need more than a label."""
-    if not task.has_labels or not task.has_built_in_metrics:
+    if not _has_labels(task) or not task.has_built_in_metrics:
         return []
     counts = Counter(_known_labels(task) or [item.target for item in task.items])
     shares = {label: count / counts.total() for label, count in counts.most_common()}
     majority = Decision(*next(iter(shares.items())), shares, used_model=False)
+    if task.kind == "label_set":
+        labels = json.loads(majority.label)
+        majority = Decision(labels, majority.confidence, {}, used_model=False, likeliest_set=labels)
     cells: list[Cell] = [
         _ConstantCell(
             task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL, is_reference=True
@@ -200,9 +222,18 @@ def reference_cells(task: Task) -> list[Cell]:
     return cells
 
 
+def _has_labels(task: Task) -> bool:
+    return task.has_labels or task.kind == "label_set"
+
+
 def _known_labels(task: Task) -> list[str]:
+    """Each example's label, or its set as a JSON list."""
     key, canonical = task.answer_key or "", cache(task.canonical)
-    return [canonical(str(row[key])) for row in task.labelled_examples if key in row]
+    given = [row[key] for row in task.labelled_examples if key in row]
+    if task.kind != "label_set":
+        return [canonical(str(one)) for one in given]
+    separator = separator_of(given, key)
+    return [canonical(read_label_set(one, separator, key)) for one in given]
 
 
 class _ConstantCell(Cell):

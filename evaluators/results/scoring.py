@@ -233,7 +233,9 @@ class _Reader:
         )
 
     def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
-        """The answer, and `cut_off` or `unparsed` if it is incomplete or missing."""
+        """The answer, and `cut_off`, `unparsed` or `abstained` if it is incomplete or missing."""
+        if (decision := _as_decision(output)) and decision.label is None:
+            return None, "abstained"
         is_partial = bool(trial.cut_off) and _may_be_partial(output, trial)
         if not isinstance(output, str | None):
             # A decision of our own classifier is not what the user's function was written for.
@@ -243,7 +245,9 @@ class _Reader:
                 return None, "cut_off"
             if self._takes_objects and not (is_ours and _as_decision(output)):
                 return output, None
-            if is_structured and not _as_decision(output):
+            if decision := _as_decision(output):
+                output = decision.label
+            if is_structured and output is not None:
                 answer = structured_answer(output, self._cell.task, item)
                 return answer, None if answer else "unparsed"
             output = self._answer_in(output, item)
@@ -252,9 +256,9 @@ class _Reader:
         return answer or None, "cut_off" if cut_off else None if answer else "unparsed"
 
     def probabilities(self, output: Any, item: Item) -> dict[str, float]:
-        """By the labels as the targets spell them. Empty unless the output is a decision."""
+        """By the labels as the targets spell them. Empty but for a decision on one label."""
         found: dict[str, float] = defaultdict(float)
-        if decision := _as_decision(output):
+        if (decision := _as_decision(output)) and decision.likeliest_set is None:
             for label, probability in decision.probabilities.items():
                 found[self._canonical(str(label), tuple(item.choices or ()))] += probability
         return dict(found)
@@ -270,8 +274,6 @@ class _Reader:
 
     def _answer_in(self, output: Any, item: Item) -> str | None:
         """The text of a number, or of an object's field: the target's, or else its only one."""
-        if decision := _as_decision(output):
-            output = decision.label
         value: Any = output.model_dump(mode="json") if isinstance(output, BaseModel) else output
         if is_dataclass(value) and not isinstance(value, type):
             value = asdict(value)

@@ -1,31 +1,58 @@
-"""`tune` beside three DSPy optimizers, with the same model, examples, items and budget.
+"""`tune` beside three DSPy optimizers, with the same model, labelled rows and budget.
 
     pip install dspy
-    python benchmarks/tuning_dspy.py NLTK_DATA [--tasks trec] [--budget 600]
+    python benchmarks/tuning_dspy.py TASKS OUT [--run tune knn] [--tasks trec] [--test-items 200]
 
-Every result is then scored on test items that none has seen. A model this small often breaks
-DSPy's reply format, so such replies are read with `extract_answer` rather than counted as wrong.
+TASKS has a folder for each task, with pool.csv and test.csv. Every entrant gets the pool and the
+last rows of test.csv, and is scored on its first rows. Programs and answers are kept in OUT, so
+a rerun goes on from there, and `--run` with no entrant prints the table. A model this small often
+breaks DSPy's reply format, so such replies are read with `extract_answer`, not counted as wrong.
 """
 
 import argparse
 import contextlib
 import io
 import logging
-import tempfile
+from functools import partial
 from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
 
 import dspy
+from classification_data import EMBEDDINGS, MODELS, Answers
 from dspy import lm15
 from sentence_transformers import SentenceTransformer
-from tuning_data import TASKS, examples_and_items
-from tuning_record import MODEL
 
-from ensprompt_chains import extract_answer, few_shot_chain, load_model, load_recipe
+from ensprompt_chains import extract_answer, load_chain, load_model, read_examples
 from evaluators import paired_comparison, tune
 
-TUNING_ITEMS = 400
+MODEL = MODELS["135M"]
+TASKS = ("trec", "sst2", "banking77")
 CANDIDATE_PROGRAMS = 5  # DSPy adds three of its own.
 CALLS_TO_BOOTSTRAP = 80
+SHOTS = 8
+BATCH = 10
+
+
+class Data(NamedTuple):
+    name: str
+    pool: list[dict]
+    items: list[dict]
+    test: list[dict]
+
+    @classmethod
+    def load(cls, name, options):
+        pool, rows = (
+            [
+                dict(zip(("text", "label"), row.values(), strict=True))
+                for row in read_examples(options.folder / name / f"{part}.csv")
+            ]
+            for part in ("pool", "test")
+        )
+        items = rows[-options.tuning_items :]
+        seen = {row["text"].casefold() for row in pool + items}
+        unseen = [row for row in rows if row["text"].casefold() not in seen]
+        return cls(name, pool, items, unseen[: options.test_items])
 
 
 class LocalEngine:
@@ -53,88 +80,121 @@ class Forgiving(dspy.ChatAdapter):
         return {"label": extract_answer(text, "label", self.labels) or "none"}
 
 
-def dspy_programs(pool, items, labels, budget):
-    """Functions that each compile a program."""
-    instruction = f"Read the input and answer with one of: {', '.join(labels)}."
-    student = dspy.Predict(dspy.Signature("text -> label", instruction))
-    train, search = (
-        [dspy.Example(**r).with_inputs("text") for r in rows] for rows in (pool, items)
-    )
-    per_program = (budget - CALLS_TO_BOOTSTRAP) // (CANDIDATE_PROGRAMS + 3)
+def ours(data, model, options):
+    """An entrant returns a function from texts to labels, and what it took to build."""
+    folder = options.out / f"{data.name}.tune"
+    tuning = tune(data.items, model, examples=data.pool, budget=options.budget, out=folder)
+    print(tuning)
+    chain = load_chain(tuning.recipe, model)
 
-    def is_right(example, prediction, trace=None):
-        return example.label == prediction.label
+    def answer(texts):
+        outputs = chain.batch([{"text": text} for text in texts])
+        return [getattr(one, "label", one) for one in outputs]
 
-    def knn(k):
-        encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
-        embedder = dspy.Embedder(encoder.encode, caching=False)
-        # By default it makes k more calls for each input, and shows the model's own labels.
-        return dspy.KNNFewShot(k, train, embedder, max_bootstrapped_demos=0).compile(student)
-
-    def random_search():
-        optimizer = dspy.BootstrapFewShotWithRandomSearch(
-            is_right, max_labeled_demos=8, num_candidate_programs=CANDIDATE_PROGRAMS, num_threads=1
-        )
-        return optimizer.compile(student, trainset=train, valset=search[:per_program])
-
-    return {
-        "LabeledFewShot": lambda: dspy.LabeledFewShot(k=8).compile(student, trainset=train),
-        "KNNFewShot, k = 4": lambda: knn(4),
-        "KNNFewShot, k = 8": lambda: knn(8),
-        "BootstrapFewShotWithRandomSearch": random_search,
-    }
+    return answer, {"calls": tuning.search.calls, "chose": tuning.chosen.name}
 
 
-def contest(name, model, options):
-    """Yields each entrant's name, the calls that it took to build, and its test answers."""
-    pool, rows = examples_and_items(options.nltk_data, name, TUNING_ITEMS + options.test_items)
-    items, test = rows[:TUNING_ITEMS], rows[TUNING_ITEMS:]
-    labels = sorted({row["label"] for row in pool})
-
-    def marked(answers):
-        return [answer == row["label"] for answer, row in zip(answers, test, strict=True)]
-
-    with tempfile.TemporaryDirectory() as out:
-        tuning = tune(items, model, examples=pool, budget=options.budget, out=out)
-        gain = tuning.gain
-        print(f"{name}: tune reports {gain.difference:+.1%} [{gain.low:+.1%}, {gain.high:+.1%}]")
-        for title, result, calls in [
-            ("tune", tuning.chosen, tuning.search.calls),
-            ("tune's baseline", tuning.baseline, 0),
-        ]:
-            chain = few_shot_chain(load_recipe(Path(out, result.recipe)), model, **result.reading)
-            answers = chain.batch([{"text": row["text"]} for row in test])
-            yield f"{title}: {result.variant}", calls, marked(answers)
-
+def theirs(optimize, data, model, options):
+    labels = sorted({row["label"] for row in data.pool + data.items})
     engine = LocalEngine(model)
     dspy.configure(lm=dspy.BaseLM(MODEL, engine=engine, cache=False), adapter=Forgiving(labels))
-    for title, build in dspy_programs(pool, items, labels, options.budget).items():
-        engine.calls = 0
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            program, calls = build(), engine.calls
-            answers = [program(text=row["text"]).label for row in test]
-        yield title, calls, marked(answers)
+    instruction = f"Read the input and answer with one of: {', '.join(labels)}."
+    student = dspy.Predict(dspy.Signature("text -> label", instruction))
+    pool, items = (
+        [dspy.Example(**row).with_inputs("text") for row in rows]
+        for rows in (data.pool, data.items)
+    )
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        program = optimize(student, pool, items, options.budget)
+    return lambda texts: [program(text=text).label for text in texts], {"calls": engine.calls}
+
+
+def labeled(student, pool, items, budget):
+    return dspy.LabeledFewShot(k=SHOTS).compile(student, trainset=pool + items)
+
+
+def knn(student, pool, items, budget):
+    embedder = dspy.Embedder(SentenceTransformer(EMBEDDINGS).encode, caching=False)
+    # By default it makes k more calls for each input, and shows the model's own labels.
+    optimizer = dspy.KNNFewShot(SHOTS, pool + items, embedder, max_bootstrapped_demos=0)
+    return optimizer.compile(student)
+
+
+def random_search(student, pool, items, budget):
+    optimizer = dspy.BootstrapFewShotWithRandomSearch(
+        lambda example, prediction, trace=None: example.label == prediction.label,
+        max_labeled_demos=SHOTS,
+        num_candidate_programs=CANDIDATE_PROGRAMS,
+        num_threads=1,
+    )
+    per_program = (budget - CALLS_TO_BOOTSTRAP) // (CANDIDATE_PROGRAMS + 3)
+    return optimizer.compile(student, trainset=pool + items[per_program:], valset=items[:per_program])
+
+
+ENTRANTS = {
+    "tune": ours,
+    "knn": partial(theirs, knn),
+    "labeled": partial(theirs, labeled),
+    "random-search": partial(theirs, random_search),
+}
+
+
+def run(entrant, data, model, options):
+    answers = Answers(options.out, data.name, entrant)
+    if left := data.test[len(answers.read()) :]:
+        answer, about = ENTRANTS[entrant](data, model, options)
+        for start in range(0, len(left), BATCH):
+            labels = answer([row["text"] for row in left[start : start + BATCH]])
+            answers.extend({"label": label} | about for label in labels)
+
+
+def show(tasks, out):
+    """A task's entrants are compared on the items that all who have begun have answered."""
+    print("| Task | Entrant | Calls | Items | Errors | Accuracy against `tune` |")
+    print("|---|---|---:|---:|---:|---:|")
+    pairs = []
+    for data in tasks:
+        found = {name: own for name in ENTRANTS if (own := Answers(out, data.name, name).read())}
+        rows = data.test[: min(map(len, found.values()), default=0)]
+        right = {
+            name: [one["label"] == row["label"] for one, row in zip(own, rows, strict=False)]
+            for name, own in found.items()
+        }
+        errors = {name: 1 - mean(own) for name, own in right.items()}
+        for name, (about, *_) in found.items():
+            title, against = ": ".join(filter(None, [name, about.get("chose")])), ""
+            if "tune" in right and name != "tune":
+                gap = paired_comparison(right["tune"], right[name])
+                against = f"{gap.difference:+.1%} [{gap.low:+.1%}, {gap.high:+.1%}]"
+            cells = [data.name, title, about["calls"], len(rows), f"{errors[name]:.1%}", against]
+            print("| " + " | ".join(map(str, cells)) + " |")
+        if "tune" in errors and len(errors) > 1:
+            pairs.append((errors.pop("tune"), min(errors.values())))
+    if pairs:
+        own, best = map(mean, zip(*pairs, strict=True))
+        print(
+            f"\nOn {len(pairs)} tasks, tune errs on {own:.1%} and DSPy's best on {best:.1%}: "
+            f"a ratio of {own / best:.2f}."
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("nltk_data", type=Path)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS[:2])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--run", nargs="*", choices=ENTRANTS, default=list(ENTRANTS))
+    parser.add_argument("--tasks", nargs="+", default=TASKS)
     parser.add_argument("--budget", type=int, default=600)
+    parser.add_argument("--tuning-items", type=int, default=200)
     parser.add_argument("--test-items", type=int, default=200)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    model = load_model(MODEL, max_tokens=8, dtype="bfloat16")
-    for name in options.tasks:
-        ours = None
-        for title, calls, right in contest(name, model, options):
-            ours = ours or right
-            gap = paired_comparison(ours, right)
-            print(
-                f"| {name} | {title} | {calls} | {sum(right) / len(right):.1%} | "
-                f"{gap.difference:+.1%} [{gap.low:+.1%}, {gap.high:+.1%}] |",
-                flush=True,
-            )
+    tasks = [Data.load(name, options) for name in options.tasks]
+    model = options.run and load_model(MODEL, dtype="bfloat16")
+    for entrant in options.run:
+        for data in tasks:
+            run(entrant, data, model, options)
+    show(tasks, options.out)
 
 
 if __name__ == "__main__":

@@ -83,8 +83,8 @@ class Forgiving(dspy.ChatAdapter):
 def ours(data, model, options):
     """An entrant returns a function from texts to labels, and what it took to build."""
     folder = options.out / f"{data.name}.tune"
-    tuning = tune(data.items, model, examples=data.pool, budget=options.budget, out=folder)
-    print(tuning)
+    tuning = tune(data.pool + data.items, model, budget=options.budget, out=folder)
+    print(tuning, flush=True)
     chain = load_chain(tuning.recipe, model)
 
     def answer(texts):
@@ -128,7 +128,9 @@ def random_search(student, pool, items, budget):
         num_threads=1,
     )
     per_program = (budget - CALLS_TO_BOOTSTRAP) // (CANDIDATE_PROGRAMS + 3)
-    return optimizer.compile(student, trainset=pool + items[per_program:], valset=items[:per_program])
+    return optimizer.compile(
+        student, trainset=pool + items[per_program:], valset=items[:per_program]
+    )
 
 
 ENTRANTS = {
@@ -149,29 +151,33 @@ def run(entrant, data, model, options):
 
 
 def show(tasks, out):
-    """A task's entrants are compared on the items that all who have begun have answered."""
-    print("| Task | Entrant | Calls | Items | Errors | Accuracy against `tune` |")
-    print("|---|---|---:|---:|---:|---:|")
+    """Each entrant on the items that it has answered, beside `tune` on the same ones."""
+    print("| Task | Entrant | Calls | Items | Errors | Errors of `tune` | Gain of `tune` |")
+    print("|---|---|---:|---:|---:|---:|---:|")
     pairs = []
     for data in tasks:
         found = {name: own for name in ENTRANTS if (own := Answers(out, data.name, name).read())}
-        rows = data.test[: min(map(len, found.values()), default=0)]
         right = {
-            name: [one["label"] == row["label"] for one, row in zip(own, rows, strict=False)]
+            name: [one["label"] == row["label"] for one, row in zip(own, data.test, strict=False)]
             for name, own in found.items()
         }
-        errors = {name: 1 - mean(own) for name, own in right.items()}
+        errors = []
         for name, (about, *_) in found.items():
-            title, against = ": ".join(filter(None, [name, about.get("chose")])), ""
+            own, beside = right[name], ["", ""]
             if "tune" in right and name != "tune":
-                gap = paired_comparison(right["tune"], right[name])
-                against = f"{gap.difference:+.1%} [{gap.low:+.1%}, {gap.high:+.1%}]"
-            cells = [data.name, title, about["calls"], len(rows), f"{errors[name]:.1%}", against]
+                own, tuned = own[: len(right["tune"])], right["tune"][: len(own)]
+                gap = paired_comparison(own, tuned)
+                errors.append((1 - mean(own), 1 - mean(tuned)))
+                beside = [
+                    f"{1 - mean(tuned):.1%}",
+                    f"{gap.difference:+.1%} [{gap.low:+.1%}, {gap.high:+.1%}]",
+                ]
+            title = ": ".join(filter(None, [name, about.get("chose")]))
+            cells = [data.name, title, about["calls"], len(own), f"{1 - mean(own):.1%}", *beside]
             print("| " + " | ".join(map(str, cells)) + " |")
-        if "tune" in errors and len(errors) > 1:
-            pairs.append((errors.pop("tune"), min(errors.values())))
+        pairs += sorted(errors)[:1]
     if pairs:
-        own, best = map(mean, zip(*pairs, strict=True))
+        best, own = map(mean, zip(*pairs, strict=True))
         print(
             f"\nOn {len(pairs)} tasks, tune errs on {own:.1%} and DSPy's best on {best:.1%}: "
             f"a ratio of {own / best:.2f}."

@@ -16,6 +16,7 @@ from ensprompt_chains import load_recipe
 from evaluators import tune
 
 ROWS = [{"text": f"item{i}", "answer": ("yes", "no")[i % 2]} for i in range(400)]
+PROMPTS = {"selectors": ["fixed", "random", "bm25"], "k": [2, 4], "seeds": [0]}
 
 
 class Simulated(LLM):
@@ -40,7 +41,7 @@ def simulate(runs, gain_from_headings, budget=400):
     for run in range(runs):
         model = Simulated(run=run, gain_from_headings=gain_from_headings)
         with tempfile.TemporaryDirectory() as out:
-            tuning = tune(ROWS, model, budget=budget, k=[2, 4], seeds=[0], seed=run, out=out)
+            tuning = tune(ROWS, model, budget=budget, seed=run, out=out, **PROMPTS)
             winner = load_recipe(tuning.folder / tuning.challenger.recipe)
         truth = model.chance(winner.format(text="item0")) - model.chance("")
         claims += tuning.gain.verdict == "better"

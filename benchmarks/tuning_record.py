@@ -18,7 +18,7 @@ from evaluators.execution.dispatch import Executor
 from evaluators.execution.runner import open_runner
 from evaluators.terminal import progress_bar
 from evaluators.tuning.candidates import Space
-from evaluators.tuning.race import Rounds
+from evaluators.tuning.rounds import Rounds
 
 MODEL = "huggingface:HuggingFaceTB/SmolLM2-135M-Instruct"
 SPACE = Space(k=(2, 4), seeds=(0, 1))
@@ -28,7 +28,7 @@ GRIDS = Path(__file__).with_name("grids")
 def record(name, options, model):
     pool, items = examples_and_items(options.nltk_data, name, options.items)
     task = load_task(items, examples=pool, name=name)
-    variants, traits = zip(*SPACE.candidates([task]), strict=True)
+    variants, _, traits = zip(*SPACE.candidates({("", False): task}), strict=True)
     cells = [
         Cell(task, one.name, one.recipe.chain(task.template(one), model), variant=one)
         for one in variants
@@ -38,9 +38,8 @@ def record(name, options, model):
         progress_bar(name, len(variants) * len(items)) as bar,
     ):
         runner.add(cells)
-        scores, costs = Rounds(runner, Executor(cells[0]), bar.update).play(
-            cells, range(len(items))
-        )
+        rounds = Rounds(runner, {cells[0].model_name: Executor(cells[0])}, bar.update)
+        scores, costs = rounds.play(cells, range(len(items)))
     rows = [
         {
             "name": variant.name,

@@ -39,7 +39,13 @@ class EmbeddingExampleSelector(PoolSelector):
         super().__init__(examples, k=k, input_keys=input_keys, spread=spread)
         self.embeddings = load_embeddings(embeddings) if isinstance(embeddings, str) else embeddings
         texts = list(map(self.fields.example_text, self.pool, range(len(self.pool))))
-        self._vectors = GrowableArray(self._embed(texts))
+        # Selectors that differ only in k embed their examples once. An object may have changed.
+        key = (embeddings, self.fields.keys)
+        self._vectors = GrowableArray(
+            self.pool.packed().shared(key, lambda _: self._embed(texts))
+            if isinstance(embeddings, str)
+            else self._embed(texts)
+        )
 
     def check_example(self, example: Example) -> None:
         self._schema.check(example, self.fields.keys)

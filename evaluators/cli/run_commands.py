@@ -92,31 +92,36 @@ def tune(
     model: ModelArguments,
     budget: Annotated[int, Option(help="The most calls to the model. 1000 is a good start.")],
     formats: Annotated[list[str] | None, _search(help="By default vanilla,err,err-fixed.")] = None,
-    selectors: Annotated[list[str] | None, _search(help="By default fixed,random,bm25.")] = None,
+    selectors: Annotated[
+        list[str] | None,
+        _search(help="By default fixed,random,bm25 and, if installed, embedding,bm25+embedding."),
+    ] = None,
     k: Annotated[
-        list[str] | None, _search("--k", "-k", help="Examples per prompt; by default 2,4,8.")
+        list[str] | None, _search("--k", "-k", help="Examples per prompt; by default 2,4,8,16,32.")
     ] = None,
     seeds: Annotated[
         list[str] | None, _search(help="Seeds of fixed examples and nouns; by default 0,1,2.")
+    ] = None,
+    classifier: Annotated[
+        bool | None,
+        _search(help="Try the classifier too; by default, if no formats or selectors are named."),
     ] = None,
     out: Annotated[
         Path | None, Option(help="The run folder; by default runs/tune-TASK. Resumes.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Search for the best prompt within a budget, and test it on unseen items."""
-    name, *others = model.names()
-    if others:
-        raise InputError("tune searches on one model. Run it once for each, or use compare.")
+    """Search for the best chain within a budget, and test it on unseen items."""
     lists: dict[str, Any] = {"formats": formats, "selectors": selectors, "k": k, "seeds": seeds}
     with _interruptible(out or Path("runs", "tune-*")):
         tuning = evaluators.tune(
-            model=name,
+            model=model.by_label(),
             model_options=model.options(),
             budget=budget,
+            classifier=classifier,
             out=out,
             **lists,
-            **task.options(),
+            **task.options(compares_instructions=True),
         )
     _show(tuning, as_json=as_json)
 

@@ -64,6 +64,8 @@ class Cell:
     recipe_name: str | None = None
     #: Whether it is no variant, but shows what the task scores without a model.
     is_reference: bool = False
+    #: The recipe that results name in place of its own: the same chain, with more examples.
+    shipped_as: str | None = None
     #: The store's ids, once a runner has added the cell.
     id: int = field(default=0, init=False)
     model_id: bytes = field(default=b"", init=False)

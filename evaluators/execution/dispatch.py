@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from contextvars import copy_context
+from itertools import chain
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple
@@ -74,6 +75,10 @@ class Dispatcher:
         self._next: _Batch | None = None
         self._asked: set[bytes] = set()
         self._failures, self._has_replied = 0, False
+
+    def add(self, work: Work) -> None:
+        """More work, to follow the rest."""
+        self._missing = chain(self._missing, self._find_missing(work))
 
     def has_work(self) -> bool:
         """Whether any call is still to be made."""

@@ -210,6 +210,7 @@ class Runner:
             return row
         recipe = variant.recipe
         is_data = not recipe.needs_prompt and not cell.has_own_steps
+        saved = cell.save_recipe(self._recipes)
         described = {
             "variant": VariantRow(
                 name=cell.name,
@@ -219,7 +220,7 @@ class Runner:
                 **recipe.model_dump(include={"format", "cot", "seed"}),
             ),
             "recipe": recipe.model_dump(mode="json"),
-            "recipe_file": cell.save_recipe(self._recipes),
+            "recipe_file": cell.shipped_as or saved,
             "needs_prompt": recipe.needs_prompt,
             "revision": self._recipes.digest(variant.examples) if is_data else row.revision,
         }

@@ -20,8 +20,10 @@ class Search(BaseModel, frozen=True):
     #: The candidates that ran. The others were judged by their traits alone.
     tried: int
     budget: int
-    #: The replies that the search and the confirmation used, those of earlier runs included.
+    #: What the fits, the search and the confirmation took at most, in earlier runs too.
     calls: int
+    #: Those of the calls that fitted a classifier.
+    fitting_calls: int = 0
     confirmation_items: int
     #: How many other candidates have won earlier searches in this folder.
     earlier_winners: int

@@ -25,6 +25,7 @@ _TARGET = "\0target"
 _POOL_SAMPLE, _TEST_SAMPLE = 100_000, 20_000
 # A file of up to this many rows is not halved: each row is held out of its own prompt.
 _MAX_ROWS_LEFT_ONE_OUT = 200
+EVERY_ROW_IS_TESTED = "Every row is tested, with the other rows as its examples."
 
 
 def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
@@ -68,7 +69,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         notes.append(f"The test items are the {table.split} split.")
     if is_split and len(test) <= _MAX_ROWS_LEFT_ONE_OUT:
         pool = test
-        notes.append("Every row is tested, with the other rows as its examples.")
+        notes.append(EVERY_ROW_IS_TESTED)
     elif is_split:
         total, (test, pool) = len(test), _halves(test, columns, options.seed)
         notes.append(f"Seed {options.seed} set {len(pool)} of the {total} rows aside as examples.")
@@ -89,7 +90,8 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     return Task(
         name=table.name,
         items=sampled(items, options.limit, options.seed),
-        pool=Pool({key: row[key] for key in row if key != _TARGET} for row in pool),
+        pool=_as_pool(pool),
+        held_back=_as_pool(test) if is_split and pool is not test else (),
         recipe=Recipe(
             layout=layout,
             selection=Selection(input_keys=tuple(query_keys or columns.inputs), language="en"),
@@ -107,6 +109,10 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         sources={"own": OwnExamples(own_examples, options.prompt)} if own else {},
         notes=notes,
     )
+
+
+def _as_pool(rows: list[Row]) -> Pool:
+    return Pool({key: row[key] for key in row if key != _TARGET} for row in rows)
 
 
 def _read(

@@ -178,6 +178,8 @@ class Task:
     selectors: tuple[str, ...] = ("random", "bm25")
     #: The sources that have examples apart from the pool, by their selector's name.
     sources: Mapping[str, ExampleSource] = field(default_factory=dict)
+    #: As examples, the rows of a halved file that are not in the pool.
+    held_back: Examples = ()
     #: What a reader of the results must know.
     notes: list[str] = field(default_factory=list)
     _built: dict[Selection, ExampleSelector] = field(default_factory=dict, init=False, repr=False)

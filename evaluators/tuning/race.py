@@ -1,22 +1,11 @@
-"""A paired race, with a Gaussian process that shares evidence among similar candidates.
+"""A paired race, with a Gaussian process that shares evidence among similar candidates."""
 
-`race` knows only numbers. `Rounds` gets them from the runner.
-"""
-
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from ensprompt_chains import ModelError
-from evaluators.execution.cells import TURN, Cell
-from evaluators.execution.dispatch import Executor
-from evaluators.execution.runner import Advance, Runner
 from evaluators.metrics.base import Array
-from evaluators.results.scoring import with_worst_scores
 
 # These were chosen on simulated grids and on benchmarks/grids/trec.jsonl.
 _ROUNDS = 12
@@ -29,8 +18,8 @@ _SHARED_NOISE = 0.5
 
 # What twice the cost must gain, in standard deviations of a score: up to half a point of accuracy.
 _PRICE_OF_DOUBLING = 0.01
-# A model may refuse an item or two whatever the prompt. More in a row is an outage.
-_MAX_BAD_ITEMS = 2
+# How far ahead a favourite is believed to be, in the same unit: about ten points of accuracy.
+_HEAD_START = 0.25
 
 
 class Round(NamedTuple):
@@ -68,9 +57,15 @@ def race(
     traits: Sequence[Sequence[Hashable]],
     rounds: Sequence[Round],
     play: Callable[[list[int], range], Outcomes],
+    favourites: Sequence[int] = (),
 ) -> int:
-    """The winner's index. `play` scores the candidates that it is given on some items."""
-    posterior = _Posterior(np.mean(list(map(_matches, zip(*traits, strict=True))), axis=0))
+    """The winner's index. `play` scores the candidates that it is given on some items.
+
+    `favourites` usually win. They start ahead, and one of them runs in every round.
+    """
+    is_favourite = np.isin(np.arange(len(traits)), favourites)
+    kernel = np.mean(list(map(_matches, zip(*traits, strict=True))), axis=0)
+    posterior = _Posterior(kernel, prior=_HEAD_START * is_favourite)
     rng, spread = np.random.default_rng(0), 1.0
     spent, asked = np.zeros((2, len(traits)))
     seen: list[Array] = []
@@ -79,8 +74,8 @@ def race(
         # the leaders run at the end.
         deviation = spread * (1 - number / len(rounds))
         running: list[int] = []
-        for sample in posterior.sample(size, deviation, rng):
-            sample[running] = -np.inf
+        for sample in posterior.means(spread) + deviation * posterior.errors(size, rng):
+            sample[~is_favourite if favourites and not running else running] = -np.inf
             running.append(int(sample.argmax()))
         scores, costs = play(running, positions)
         if not scores.size:
@@ -93,19 +88,21 @@ def race(
     if not (tried := asked.nonzero()[0]).size:
         return 0
     price = _PRICE_OF_DOUBLING * spread * np.log2(1 + spent[tried] / asked[tried])
-    return int(tried[(posterior.means()[tried] - price).argmax()])
+    return int(tried[(posterior.means(spread)[tried] - price).argmax()])
 
 
 class _Posterior:
     """A Gaussian process over the candidates' mean scores."""
 
-    def __init__(self, kernel: Array) -> None:
+    def __init__(self, kernel: Array, prior: Array) -> None:
+        """`prior` has their expected means, in standard deviations of a score."""
+
         def blend(shared: float) -> Array:
             return shared * kernel + (1 - shared) * np.eye(len(kernel))
 
         self._noise = blend(_SHARED_NOISE)
         self._precision = np.linalg.inv(_BETWEEN_CANDIDATES * blend(_SHARED_QUALITY))
-        self._evidence = np.zeros(len(kernel))
+        self._evidence, self._prior = np.zeros(len(kernel)), self._precision @ prior
 
     def observe(self, candidates: list[int], scores: Array) -> None:
         block = np.ix_(candidates, candidates)
@@ -116,82 +113,17 @@ class _Posterior:
         self._precision[block] += scores.shape[1] * weights
         self._evidence[candidates] += weights @ scores.sum(1)
 
-    def means(self) -> Array:
-        return np.linalg.solve(self._precision, self._evidence).astype(float)
+    def means(self, spread: float) -> Array:
+        """Where one score has a standard deviation of `spread`."""
+        return np.linalg.solve(self._precision, self._evidence + spread * self._prior).astype(float)
 
-    def sample(self, count: int, deviation: float, rng: np.random.Generator) -> Array:
-        """Draws of all the means, where one score has a standard deviation of `deviation`."""
+    def errors(self, count: int, rng: np.random.Generator) -> Array:
+        """Draws of the true less the estimated means, in standard deviations of a score."""
         root = np.linalg.cholesky(self._precision)
-        errors = np.linalg.solve(root.T, rng.normal(size=(len(root), count)))
-        return self.means() + deviation * errors.T
+        return np.linalg.solve(root.T, rng.normal(size=(len(root), count))).T.astype(float)
 
 
 def _matches(values: Sequence[Hashable]) -> Array:
     numbers = {value: number for number, value in enumerate(values)}
     codes = [numbers[value] for value in values]
     return np.equal.outer(codes, codes).astype(float)
-
-
-@dataclass
-class Rounds:
-    """A round's outcome never changes once it is stored, so a resumed race takes the same path."""
-
-    runner: Runner
-    executor: Executor
-    advance: Advance
-    #: The latest rounds, for as long as most of their items get no reply.
-    _failing: list[tuple[Sequence[Cell], range]] = field(default_factory=list)
-
-    def ask(self, cells: Sequence[Cell], positions: range) -> None:
-        """Get every cell's replies to these items, or raise if the model is down."""
-        turns = (positions[start : start + TURN] for start in range(0, len(positions), TURN))
-        work = ((cell, turn) for turn, cell in product(turns, cells))
-        dispatcher = self.runner.dispatcher(self.executor, work, self.advance, retry=False)
-        self._failing.append((cells, positions))
-        try:
-            if dispatcher.has_work():
-                self.executor.backend.check_connection()
-                dispatcher.run()
-            self._refuse_outage(cells, positions, gave_up=dispatcher.gave_up)
-        except BaseException:
-            # Those calls say nothing of their prompts, so the next run makes them again.
-            for own, span in self._failing:
-                for cell in own:
-                    self.runner.store.forget_failures(cell.id, span)
-            raise
-        for cell in cells:
-            self.runner.finish(cell, positions)
-
-    def play(self, cells: Sequence[Cell], positions: range) -> Outcomes:
-        """The scores on the items for which the service failed no candidate."""
-        self.ask(cells, positions)
-        store, scorer = self.runner.store, self.runner.scorer(cells[0].task)
-        scored = (
-            scorer.score(store.cell(one.id), one.task.items, scorer.metric.signature, positions)
-            for one in cells
-        )
-        statistics = with_worst_scores([one.statistics[positions] for one in scored])
-        kept = ~np.isnan(sum(rows[:, 0] for rows in statistics))
-        scores: list[object] = [
-            scorer.metric.aggregate(rows[kept], 1) if kept.any() else [] for rows in statistics
-        ]
-        costs = np.array([self._costs(cell, positions) for cell in cells])
-        return Outcomes(np.array(scores), costs[:, kept])
-
-    def _refuse_outage(self, cells: Sequence[Cell], positions: range, *, gave_up: bool) -> None:
-        trials = (one for cell in cells for one in self.runner.store.trials(cell.id, positions))
-        errors = [(one.position, one.error) for one in trials if one.error and one.reply is None]
-        # While any prompt gets a reply, the others' failures are their own.
-        unanswered = list(Counter(position for position, _ in errors).values()).count(len(cells))
-        if not gave_up and 2 * unanswered <= len(positions):
-            self._failing.clear()
-        elif gave_up or sum(len(span) for _, span in self._failing) > _MAX_BAD_ITEMS:
-            raise ModelError(
-                "Tuning stopped, as most calls fail. Run it again to go on, or lower k if the "
-                f"prompts are too long; the replies are kept. The first failure: {errors[0][1]}"
-            )
-
-    def _costs(self, cell: Cell, positions: range) -> list[int]:
-        """In characters, as not every model reports its tokens."""
-        trials = self.runner.store.trials(cell.id, positions, with_prompts=True)
-        return [len(one.prompt or "") + len(one.reply or "") for one in trials]

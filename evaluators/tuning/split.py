@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ensprompt_chains import InputError, Pool
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.holdout import comparable
-from evaluators.tasks.task import Item, Task
+from evaluators.tasks.tabular import EVERY_ROW_IS_TESTED
+from evaluators.tasks.task import Item, Task, question_of
+from evaluators.tuning.candidates import Wordings
 
-MIN_ITEMS = 12  # Half of them confirm, and fewer than six can never show a gain.
+# Half of them confirm. On fewer, a challenger would have to fix most of them and break none.
+MIN_ITEMS = 24
 
 Question = tuple[str, ...]
 
@@ -17,23 +20,63 @@ Question = tuple[str, ...]
 class Split(NamedTuple):
     """No question, nor a duplicate of one, is in two of the three."""
 
-    #: The tasks, with pools that hold none of the items.
-    tasks: list[Task]
+    #: Their pools hold none of the items.
+    tasks: Wordings
     search: list[Item]
     confirmation: list[Item]
+    #: With and without CoT, every row that may be an example once the items have been scored.
+    all_examples: Mapping[bool, Pool]
+
+    @property
+    def first(self) -> Task:
+        return next(iter(self.tasks.values()))
 
 
-def split(tasks: Sequence[Task], seed: int) -> Split:
-    """The tasks have the same items, and differ in their examples and wording."""
-    first = tasks[0]
+def split(wordings: Wordings, seed: int) -> Split:
+    """The tasks have the same items, and only CoT changes their examples."""
+    tasks = {cot: task for (_, cot), task in reversed(wordings.items())}
+    first = next(iter(wordings.values()))
+    pooled = {
+        cot: [question_of(example, first.input_keys) for example in task.pool]
+        for cot, task in tasks.items()
+    }
+    items = _items(first, list(tasks.values()), list(pooled.values()), seed)
+    if len(items) < MIN_ITEMS:
+        raise InputError(
+            f"{first.name} is too small to tune on: a search and its confirmation need at least "
+            f"{MIN_ITEMS} distinct items besides the examples, and it leaves {len(items)}. Use "
+            "`compare`, which tests every row of a small file, or give more rows or raise `limit`."
+        )
+    dealt = list(items.values())
+    divided = {
+        cot: _without(task, [one in items for one in pooled[cot]], len(dealt))
+        for cot, task in tasks.items()
+    }
+    return Split(
+        {key: _worded(divided[key[1]], like=task) for key, task in wordings.items()},
+        search=dealt[::2],
+        confirmation=dealt[1::2],
+        all_examples={
+            cot: Pool([*task.pool, *task.held_back]) if task.held_back else task.pool
+            for cot, task in tasks.items()
+        },
+    )
 
-    def question(row: Mapping[str, Any]) -> Question:
-        return tuple(comparable(row.get(key)) for key in first.input_keys)
 
-    order = draw(len(first.items), len(first.items), seed=seed, text="tune")
+def _items(
+    first: Task, tasks: Sequence[Task], pools: Sequence[Sequence[Question]], seed: int
+) -> dict[Question, Item]:
+    """The distinct items that can be spared from the examples, shuffled."""
+    keys, tested = first.input_keys, first.items
+    distinct = list(dict.fromkeys(item.question(keys) for item in tested))
+    if EVERY_ROW_IS_TESTED in first.notes and set(distinct) == set(pools[0]):
+        # Halved as a larger file is, since no item may be shown while another is searched on.
+        half = draw((len(distinct) + 1) // 2, len(distinct), seed=seed, text="split")
+        drawn = {distinct[i] for i in half}
+        tested, pools = [item for item in tested if item.question(keys) in drawn], ()
     items: dict[Question, Item] = {}
-    for item in (first.items[position] for position in order):
-        items.setdefault(question(item.inputs), item)
+    for position in draw(len(tested), len(tested), seed=seed, text="tune"):
+        items.setdefault(tested[position].question(keys), tested[position])
 
     # Examples that are given as a list stay. A prompt may call their fields something else.
     given = (one for task in tasks for source in task.sources.values() for one in source.given)
@@ -41,29 +84,26 @@ def split(tasks: Sequence[Task], seed: int) -> Split:
     items = {asked: item for asked, item in items.items() if not shown.issuperset(asked)}
 
     # A pool gives up the questions that it shares with the items, but at most half of its own.
-    pooled = [[question(example) for example in task.pool] for task in tasks]
-    for questions in map(set, pooled):
+    for questions in map(set, pools):
         for asked in [one for one in items if one in questions][len(questions) // 2 :]:
             del items[asked]
-    if len(items) < MIN_ITEMS:
-        raise InputError(
-            f"Tuning needs at least {MIN_ITEMS} distinct items besides the examples, and "
-            f"{first.name} has {len(items)}. Give more rows or raise `limit`."
-        )
-    dealt = list(items.values())
-    tasks = [
-        _without(task, [one in items for one in own], len(first.items) - len(dealt))
-        for task, own in zip(tasks, pooled, strict=True)
-    ]
-    return Split(tasks, search=dealt[::2], confirmation=dealt[1::2])
+    return items
 
 
-def _without(task: Task, is_item: Sequence[bool], lost_items: int) -> Task:
-    if not lost_items and not any(is_item):
-        return task
-    note = (
-        f"So that no question is used twice, {sum(is_item):,} examples and {lost_items:,} items "
-        "were then left out."
-    )
+def _without(task: Task, is_item: Sequence[bool], items: int) -> Task:
     kept = (example for example, drop in zip(task.pool, is_item, strict=True) if not drop)
-    return replace(task, pool=Pool(kept) if any(is_item) else task.pool, notes=[*task.notes, note])
+    pool = Pool(kept) if any(is_item) else task.pool
+    notes = [note for note in task.notes if note != EVERY_ROW_IS_TESTED]
+    if any(is_item) or items < len(task.items):
+        notes.append(
+            f"So that no question is used twice, {len(pool):,} of {len(task.pool):,} examples and "
+            f"{items:,} of {len(task.items):,} items were used."
+        )
+    return replace(task, pool=pool, notes=notes)
+
+
+def _worded(task: Task, *, like: Task) -> Task:
+    """A copy, which shares the pool and the selectors that are built on it."""
+    other = task.with_items(task.items)
+    other.recipe, other.instruction = like.recipe, like.instruction
+    return other

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 from fake_models import ScriptedLLM
+from langchain_core.embeddings import Embeddings
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 
-from ensprompt_chains import InputError, ModelError, few_shot_chain, load_recipe
+from ensprompt_chains import InputError, ModelError, few_shot_chain, load_chain, load_recipe
 from evaluators import load_findings, tune, write_report
 
 
@@ -29,6 +30,14 @@ def mentioned(prompt):
     return examples, asked
 
 
+def own_prompt(rows):
+    return FewShotPromptTemplate(
+        examples=[{"q": row["text"], "colour": row["colour"]} for row in rows],
+        example_prompt=PromptTemplate.from_template("Q: {q}\nA: {colour}"),
+        suffix="Q: {text}\nA:",
+    )
+
+
 def by_luck(colour_of, chance):
     """Right with the chance that a function of the prompt gives, and otherwise wrong."""
     return ScriptedLLM(
@@ -43,7 +52,7 @@ def test_it_finds_the_traits_that_matter_and_writes_their_recipe(rows, colour_of
         return 0.3 + 0.3 * ("Examples with" in prompt) + 0.3 * (len(mentioned(prompt)[0]) == 8)
 
     model = by_luck(colour_of, chance)
-    tuning = tune(rows, model, budget=900)
+    tuning = tune(rows[300:], model, examples=rows[:300], budget=900, k=[2, 4, 8], classifier=False)
 
     assert tuning.gain.verdict == "better"
     assert tuning.gain.low < 0.6 < tuning.gain.high
@@ -59,7 +68,7 @@ def test_it_finds_the_traits_that_matter_and_writes_their_recipe(rows, colour_of
 @pytest.mark.parametrize("budget", [36, 37, 100, 333, 2000])
 def test_the_budget_is_kept_and_mostly_used(rows, colour_of, budget):
     model = by_luck(colour_of, lambda prompt: 0.5)
-    tuning = tune(rows, model, budget=budget)
+    tuning = tune(rows, model, budget=budget, classifier=False)
 
     assert 0.9 * budget <= len(model.seen) <= tuning.search.calls <= budget
 
@@ -67,7 +76,8 @@ def test_the_budget_is_kept_and_mostly_used(rows, colour_of, budget):
 def test_examples_search_and_confirmation_share_no_question(rows, colour_of):
     shouted = [row | {"text": row["text"].replace("thing", " THING")} for row in rows[:200]]
     model = by_luck(colour_of, lambda prompt: 0.5)
-    tuning = tune(rows[:200] + shouted, model, examples=rows[100:300] + shouted[:50], budget=1500)
+    examples = rows[100:300] + shouted[:50]
+    tuning = tune(rows[:200] + shouted, model, examples=examples, budget=1500, classifier=False)
 
     calls, last = list(map(mentioned, model.seen)), 2 * tuning.gain.n
     examples = {number for shown, _ in calls for number in shown}
@@ -77,30 +87,114 @@ def test_examples_search_and_confirmation_share_no_question(rows, colour_of):
     assert (examples & searched, examples & confirmed, searched & confirmed) == (set(),) * 3
 
 
-def test_a_pool_that_is_also_the_test_file_is_divided(rows, likes_headings):
-    tuning = tune(rows[:100], likes_headings, examples=rows[:100], budget=400)
+@pytest.mark.parametrize("is_given", [True, False], ids=["given twice", "a small file"])
+def test_a_pool_that_is_also_the_test_file_is_divided(rows, likes_headings, is_given):
+    examples = rows[:100] if is_given else None
+    tuning = tune(rows[:100], likes_headings, examples=examples, budget=400, classifier=False)
 
     calls = list(map(mentioned, likes_headings.seen))
     assert tuning.gain.n == 25
+    assert "Every row is tested" not in str(tuning)
     assert not {asked for _, asked in calls} & {number for shown, _ in calls for number in shown}
 
 
-def test_among_equals_it_takes_the_shortest_prompt_and_keeps_the_baseline(rows, colour_of):
-    tuning = tune(rows, ScriptedLLM(respond=colour_of), budget=300)
+def test_among_equals_it_takes_the_shortest_prompt(rows, colour_of):
+    tuning = tune(rows, ScriptedLLM(respond=colour_of), budget=300, classifier=False)
 
     assert re.fullmatch(r"vanilla/\w+/k2(/seed\d)?", tuning.challenger.variant)
     assert tuning.gain.verdict == "no detectable difference"
-    assert tuning.chosen == tuning.baseline
-    assert "Keep vanilla/random" in str(tuning)
     assert tuning.challenger.recipe in str(tuning)
 
 
-def test_the_users_prompt_is_the_baseline_and_its_examples_are_never_asked(rows, likes_headings):
-    prompt = FewShotPromptTemplate(
-        examples=[{"q": row["text"], "colour": row["colour"]} for row in rows[:40]],
-        example_prompt=PromptTemplate.from_template("Q: {q}\nA: {colour}"),
-        suffix="Q: {text}\nA:",
+def test_an_unproven_gain_replaces_our_baseline_but_not_the_users_prompt(rows, colour_of):
+    def respond(prompt):
+        is_hard = mentioned(prompt)[1] % 15 == 0
+        return "no idea" if is_hard and "Examples with" not in prompt else colour_of(prompt)
+
+    model, options = ScriptedLLM(respond=respond), {"budget": 200, "formats": "err", "k": 4}
+    ours = tune(rows[4:], model, out="ours", **options)
+    own = tune(rows[4:], model, prompt=own_prompt(rows[:4]), out="own", **options)
+
+    for tuning in (ours, own):
+        assert tuning.gain.difference > 0
+        assert tuning.gain.verdict == "no detectable difference"
+    assert (ours.chosen, own.chosen) == (ours.challenger, own.baseline)
+    assert f"{own.challenger.name} did better by" in " ".join(str(own).split())
+
+
+@pytest.mark.parametrize("size", [120, 600])
+def test_a_saved_prompt_draws_on_every_row_of_the_file(rows, likes_headings, size):
+    tuning = tune(rows[:size], likes_headings, budget=100, selectors="bm25", formats="err")
+    prompt = load_recipe(tuning.recipe)
+
+    assert all(i in mentioned(prompt.format(text=f"item{i}"))[0] for i in range(size))
+    assert f"all {size} rows" in " ".join(str(tuning).split())
+
+
+def test_instructions_and_models_are_searched(rows, colour_of):
+    weak = by_luck(colour_of, lambda prompt: 0.2 + 0.2 * ("Be exact." in prompt))
+    strong = by_luck(colour_of, lambda prompt: 0.5 + 0.45 * ("Be exact." in prompt))
+    tuning = tune(
+        rows,
+        {"weak": weak, "strong": strong},
+        instructions={"old": "Guess.", "new": "Be exact."},
+        budget=600,
+        classifier=False,
     )
+
+    assert (tuning.baseline.model, tuning.baseline.instruction) == ("weak", "old")
+    assert (tuning.chosen.model, tuning.chosen.instruction) == ("strong", "new")
+    assert "Use strong: new/" in str(tuning)
+    assert "Be exact." in load_recipe(tuning.recipe).format(text="item0")
+    assert len(weak.seen) + len(strong.seen) <= 600
+    assert load_findings(tuning.folder).results == tuning.results
+
+
+def test_the_command_takes_several_instructions_and_models(sheet, server, ensprompt, colour_of):
+    def respond(prompt):
+        is_best = "Be exact." in prompt and server.requests[-1]["model"] == "b"
+        return colour_of(prompt) if is_best else "red"
+
+    server.respond = respond
+    command = ["tune", sheet, "--model", "openai:a", "--model", "large=openai:b", "--json"]
+    command += ["--instruction", "Guess.", "--instruction", "exact=Be exact.", "--no-classifier"]
+    done = ensprompt(*command, "--base-url", server.url, "--concurrency", 1, "--budget", 200)
+
+    assert json.loads(done.stdout)["search"]["winner"].startswith("large: exact/")
+
+
+class ByColour(Embeddings):
+    """Puts things of one colour together, and counts the examples that it embeds."""
+
+    embedded = 0
+
+    def embed_query(self, text):
+        colour = int(re.findall(r"\d+", text)[-1]) % 3 if "item" in text else 3
+        return [float(colour == axis) for axis in range(4)]
+
+    def embed_documents(self, texts):
+        self.embedded += len(texts)
+        return list(map(self.embed_query, texts))
+
+
+def test_embeddings_are_searched_where_there_are_any(rows, colour_of, monkeypatch):
+    def respond(prompt):
+        examples, asked = mentioned(prompt)
+        return colour_of(prompt) if {one % 3 for one in examples} == {asked % 3} else "no idea"
+
+    embeddings = ByColour()
+    monkeypatch.setattr("langchain.embeddings.init_embeddings", lambda name: embeddings)
+    options = {"budget": 400, "embeddings": "test:by-colour", "metric": lambda a, b: a == b}
+    tuning = tune(rows, ScriptedLLM(respond=respond), **options)
+
+    assert (tuning.chosen.selector, tuning.chosen.score) == ("embedding", 1)
+    assert tuning.search.candidates == 204
+    assert embeddings.embedded == 300  # Once, whatever k is.
+    assert load_chain(tuning.recipe, ScriptedLLM(respond=respond)).invoke("item1000") == "green"
+
+
+def test_the_users_prompt_is_the_baseline_and_its_examples_are_never_asked(rows, likes_headings):
+    prompt = own_prompt(rows[:40])
     tuning = tune(rows[:120], likes_headings, prompt=prompt, selectors=["own"], budget=300)
 
     assert (tuning.baseline.variant, tuning.gain.verdict) == ("vanilla/own", "better")
@@ -171,12 +265,14 @@ def test_a_second_winner_in_one_folder_is_pointed_out(rows, likes_headings):
 
 
 def test_the_report_shows_the_search_but_none_of_its_scores(rows, likes_headings):
-    tuning = tune(rows, likes_headings, budget=300)
+    tuning = tune(rows, likes_headings, budget=300, classifier=False)
     page = write_report(tuning).read_text()
 
     assert f"Use {tuning.challenger.variant}" in page
     assert "<h3>Search</h3>" in page
-    assert page.count('<th scope="row">') == 2
+    assert [one.name for one in tuning.references] == ["majority label", "examples alone"]
+    assert {one.n for one in tuning.results + tuning.references} == {50}
+    assert len(set(re.findall(r"(?:vanilla|err|err-fixed)/\w+", page))) == 2
 
 
 def test_a_prompt_that_often_fails_loses(rows, colour_of):
@@ -225,26 +321,59 @@ def test_the_baseline_has_four_examples_whatever_is_searched(rows, colour_of):
     assert tune(rows, model, budget=200, k=[1, 8]).baseline.score == 1
 
 
-@pytest.mark.parametrize("good_calls", [0, 210], ids=["search", "confirmation"])
-def test_an_outage_stops_the_search_and_leaves_no_mark_on_it(rows, colour_of, good_calls):
+@pytest.mark.parametrize(
+    ("budget", "good_calls", "classifier"),
+    [(60, 0, False), (600, 99, False), (600, 410, False), (600, 20, True)],
+    ids=["a short search", "the search", "the confirmation", "the fit"],
+)
+def test_an_outage_stops_the_run_and_the_next_goes_on(
+    rows, colour_of, budget, good_calls, classifier
+):
     def respond(prompt):
         if is_down and len(model.seen) > good_calls:
-            raise ValueError("the server is down")
+            raise TimeoutError("the server is down")
         return colour_of(prompt)
 
     is_down, model = True, ScriptedLLM(respond=respond)
     with pytest.raises(ModelError, match=r"Run it again.*the server is down"):
-        tune(rows, model, budget=300)
-    is_down = False
+        tune(rows, model, budget=budget, classifier=classifier)
+    is_down, before = False, len(model.seen)
+    tuning = tune(rows, model, budget=budget, classifier=classifier)
 
-    assert tune(rows, model, budget=300).challenger.score == 1
+    assert before <= good_calls + 110
+    assert (tuning.challenger.score, tuning.gain.left_out) == (1, 0)
+
+
+def test_a_rerun_asks_only_for_the_confirmation_items_that_timed_out(rows, colour_of):
+    def respond(prompt):
+        if is_flaky and mentioned(prompt)[1] % 4 == 0:
+            raise TimeoutError
+        return colour_of(prompt) if len(mentioned(prompt)[0]) > 6 else "red"
+
+    is_flaky, model = True, ScriptedLLM(respond=respond)
+    first = tune(rows, model, budget=300, classifier=False)
+    is_flaky, before = False, len(model.seen)
+    second = tune(rows, model, budget=300, classifier=False)
+
+    assert (first.gain.verdict, second.gain.verdict) == ("inconclusive", "better")
+    assert len(model.seen) - before == 2 * first.gain.left_out
+
+
+def test_many_refusals_are_no_outage(rows, colour_of):
+    model = ScriptedLLM(respond=lambda p: 1 / 0 if mentioned(p)[1] % 4 else colour_of(p))
+    tuning = tune(rows, model, budget=300, classifier=False)
+
+    assert tuning.challenger.rejected > tuning.gain.n / 2
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"budget": 10}, "at least 36"),
-        ({"limit": 11}, "at least 12 distinct items"),
+        ({"limit": 23}, "at least 24 distinct items"),
+        ({"classifier": True, "budget": 50}, "too few to fit the classifier"),
+        ({"classifier": True, "kind": "text"}, "closed set of labels"),
+        ({"instruction": "Go.", "instructions": {"a": "Stop."}}, "not both"),
         ({"formats": "eer"}, "Unknown format 'eer'"),
         ({"selectors": "bm52"}, "bm25"),
         ({"k": [0]}, "greater than 0"),
@@ -257,6 +386,12 @@ def test_bad_options_fail_before_any_call(rows, likes_headings, options, message
         tune(rows, likes_headings, **{"budget": 100} | options)
     assert not likes_headings.seen
     assert not Path("runs").exists()
+
+
+def test_a_small_file_is_refused_with_what_to_do_instead(rows, likes_headings):
+    with pytest.raises(InputError, match="too small to tune on.*`compare`, which tests every row"):
+        tune(rows[:30], likes_headings, budget=1000)
+    assert not likes_headings.seen
 
 
 def test_prompts_that_are_too_long_are_no_outage(rows, colour_of):

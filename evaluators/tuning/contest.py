@@ -1,0 +1,180 @@
+"""The steps of a search: fit the classifiers, race, ship the winner, and confirm it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import cache
+
+from ensprompt_chains import InputError, ModelError
+from evaluators.execution.cells import Cell
+from evaluators.execution.dispatch import Executor
+from evaluators.execution.fitted import reference_cells
+from evaluators.execution.runner import Runner
+from evaluators.store.rows import Reporting, RunRow, Search
+from evaluators.terminal import progress_bar
+from evaluators.tuning.budget import FitLimits, items_to_confirm, search_rounds
+from evaluators.tuning.candidates import Candidate, Space
+from evaluators.tuning.entrants import Entrants, calls_to_fit, fit
+from evaluators.tuning.race import Outcomes, Round, calls_in, race
+from evaluators.tuning.rounds import Rounds
+from evaluators.tuning.split import Split
+
+_UNFINISHED = "The search is unfinished. Run the same command to go on."
+_ONE_TABLE = Reporting(compare_models=True)
+
+
+class Contest:
+    """Making one checks the search, and costs no call."""
+
+    def __init__(
+        self, space: Space, parts: Split, entrants: Entrants, budget: int, limits: FitLimits | None
+    ) -> None:
+        """Without `limits`, no classifier enters."""
+        self._parts, self._entrants, self._budget = parts, entrants, budget
+        self._baseline = baseline = space.baseline(parts.tasks)
+        prompts = space.candidates(parts.tasks)
+        self._prompts = [
+            one
+            for one in prompts
+            if (one.model, one.variant.recipe) != (baseline.model, baseline.variant.recipe)
+        ]
+        self._classifiers: list[Candidate] = []
+        if limits:
+            traits = len(prompts[0].traits) if prompts else 1
+            self._classifiers = entrants.classifiers(limits.trial, space.seeds[0], traits)
+        self._final_fit = limits.final if limits else 0
+        if not self._prompts and not self._classifiers:
+            raise InputError(
+                f"There is nothing to try besides the baseline, with a pool of "
+                f"{len(parts.first.pool)} examples. Name more formats or selectors, or lower k."
+            )
+        self._notes: list[str] = []
+
+    def run(self, runner: Runner) -> RunRow:
+        """Make the calls that the store lacks, and record the confirmation."""
+        parts, entrants, title = self._parts, self._entrants, f"Tuning {self._parts.first.name}"
+        runner.add([unfinished := entrants.cell(self._baseline, parts.confirmation)])
+        runner.record(title, [unfinished], [_UNFINISHED])
+        with ExitStack() as stack, progress_bar("Fitting", self._budget) as bar:
+            executors = {
+                one.model_name: stack.enter_context(closing(Executor(one)))
+                for one in entrants.on_each_model(self._baseline)
+            }
+            classifiers = [entrants.cell(one, parts.search) for one in self._classifiers]
+            runner.add(classifiers)
+            fitted = list(filter(self._can_enter, classifiers))
+            bar.update(fitting := sum(map(calls_to_fit, classifiers)))
+            final_fits = (entrants.to_ship(one, self._final_fit) for one in fitted)
+            rounds = search_rounds(
+                self._budget - fitting - max(map(calls_to_fit, final_fits), default=0),
+                len(self._prompts) + len(fitted),
+                len(parts.search),
+                len(parts.confirmation),
+            )
+            bar.set_description("Searching")
+            playing = Rounds(runner, executors, bar.update)
+            winner, tried = self._race(runner, playing, rounds, fitted)
+
+            bar.set_description("Confirming")
+            final_fit = calls_to_fit(entrants.to_ship(entrants.cell(winner, []), self._final_fit))
+            count = items_to_confirm(self._budget - fitting - final_fit, rounds)
+            cells = self._finalists(runner, winner, count)
+            bar.update(final_fit)
+            playing.confirm(cells)
+        earlier = {run.search.winner for run in runner.store.runs() if run.search}
+        search = Search(
+            winner=winner.name,
+            recipe=str(runner.store.cell(cells[1].id).row.recipe_file),
+            rounds=[(one.candidates, len(one.positions)) for one in rounds],
+            candidates=len(self._prompts) + len(fitted),
+            tried=tried,
+            budget=self._budget,
+            calls=fitting + final_fit + calls_in(rounds) + 2 * len(cells[0].task.items),
+            fitting_calls=fitting + final_fit,
+            confirmation_items=len(cells[0].task.items),
+            earlier_winners=len(earlier - {winner.name}),
+        )
+        return runner.record(title, cells, [*_summary(search), *self._notes], search, _ONE_TABLE)
+
+    def _can_enter(self, classifier: Cell) -> bool:
+        if (failure := fit(classifier)) is None:
+            return True
+        if failure.fault == "service":  # Going on would spend the budget without the favourite.
+            raise ModelError(
+                "Tuning stopped, as the service failed while the classifier was fitted. Run it "
+                f"again to go on, or pass --no-classifier. The failure: {failure.error}"
+            )
+        self._notes.append(f"{classifier.name} was left out, as its fit failed: {failure.error}")
+        return False
+
+    def _race(
+        self, runner: Runner, playing: Rounds, rounds: Sequence[Round], fitted: Sequence[Cell]
+    ) -> tuple[Candidate, int]:
+        """The winner, and how many candidates ran."""
+        classifiers = {cell.name: cell for cell in fitted}
+        field = [one for one in self._classifiers if one.name in classifiers] + self._prompts
+        if not field:
+            raise InputError(f"There is nothing to try besides the baseline. {self._notes[0]}")
+
+        @cache  # Most never run, and so need no selector built.
+        def cell(index: int) -> Cell:
+            if (made := classifiers.get(field[index].name)) is None:
+                runner.add([made := self._entrants.cell(field[index], self._parts.search)])
+            return made
+
+        def play(running: list[int], positions: range) -> Outcomes:
+            return playing.play(list(map(cell, running)), positions)
+
+        winner = race([one.traits for one in field], rounds, play, favourites=range(len(fitted)))
+        return field[winner], cell.cache_info().currsize
+
+    def _finalists(self, runner: Runner, winner: Candidate, count: int) -> list[Cell]:
+        """The baseline, the winner and the reference rows, each saved with every example."""
+        items, baseline = self._parts.confirmation[:count], self._baseline.variant
+        before = self._entrants.cell(
+            self._baseline, items, f"{baseline.name}-seed{baseline.recipe.seed}"
+        )
+        after = self._entrants.cell(winner, items, winner.variant.name)
+        cells, sizes = [before, after, *reference_cells(before.task)], set()
+        for cell in cells:
+            if not (shipped := self._entrants.to_ship(cell, self._final_fit)):
+                continue
+            runner.add([shipped])
+            if failure := fit(shipped):
+                self._notes.append(
+                    f"{cell.name} is saved as it was tested, as its fit to all rows failed. A "
+                    f"rerun tries again. The failure: {failure.error}"
+                )
+            elif shipped.variant:
+                cell.shipped_as = runner.store.cell(shipped.id).row.recipe_file
+                sizes.add(len(shipped.variant.examples))
+        runner.add(cells)
+        if max(sizes, default=0) > len(before.task.pool):
+            self._notes.append(
+                f"The scores are with a pool of {len(before.task.pool):,} examples. A saved recipe "
+                f"that draws on the pool has all {max(sizes):,} rows, so test it on new items only."
+            )
+        return cells
+
+
+def _summary(search: Search) -> list[str]:
+    chosen = f"{search.winner} was the only candidate."
+    if search.rounds:
+        searched = sum(items for _, items in search.rounds)
+        tried = f"{search.tried} of {search.candidates} candidates"
+        chosen = f"The search tried {tried} on {searched} items, and picked {search.winner}."
+    fitting = f", {search.fitting_calls:,} of them to fit the classifier" * bool(
+        search.fitting_calls
+    )
+    notes = [
+        f"{chosen} That challenger met the baseline on {search.confirmation_items} other items, "
+        f"and only those are reported. This took at most {search.calls:,} of {search.budget:,} "
+        f"calls{fitting}.",
+        f"The challenger's recipe is {search.recipe} in the run folder.",
+    ]
+    if search.earlier_winners:
+        notes.append(
+            f"Earlier searches in this folder had {search.earlier_winners} other "
+            f"winner{'s' * (search.earlier_winners > 1)}. Each gain is fair alone, but the "
+            "largest of them is overstated."
+        )
+    return notes

@@ -1,0 +1,79 @@
+"""Makes a candidate's cells: to search, to confirm, and to ship with every example."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ensprompt_chains import ClassificationChain
+from evaluators.execution.cells import Cell
+from evaluators.execution.fitted import CLASSIFIER, classifier_cell, classifier_variant
+from evaluators.store.recipes import recipe_name
+from evaluators.store.rows import Reply
+from evaluators.study.spec import ModelOptions
+from evaluators.tasks.task import Item, Variant
+from evaluators.tuning.candidates import Candidate
+from evaluators.tuning.split import Split
+
+
+class Entrants:
+    """Candidates on the models and wordings of one search."""
+
+    def __init__(self, parts: Split, models: Mapping[str, ModelOptions]) -> None:
+        """`models` are by the names that candidates have for them."""
+        self._parts, self._models = parts, models
+        self._created = {name: one.create() for name, one in models.items()}
+
+    def classifiers(self, max_calls: int, seed: int, traits: int) -> list[Candidate]:
+        """One for each model, in the first wording. None is like any other candidate."""
+        (instruction, _), task = next(iter(self._parts.tasks.items()))
+        variant = _limited(classifier_variant(task, seed=seed), max_calls)
+        variant = variant._replace(instruction=instruction)
+        return [Candidate(variant, name, ((CLASSIFIER, name),) * traits) for name in self._models]
+
+    def cell(self, candidate: Candidate, items: list[Item], saved_as: str | None = None) -> Cell:
+        variant, recipe = candidate.variant, candidate.variant.recipe
+        task = self._parts.tasks[variant.instruction, recipe.cot].with_items(items)
+        options, model = self._models[candidate.model], self._created[candidate.model]
+        if recipe.classifier:
+            cell = classifier_cell(task, variant, model(None), options.label, options.concurrency)
+            return replace(cell, name=candidate.name)
+        chain = recipe.chain(task.template(variant), model(recipe.max_tokens))
+        path = saved_as and recipe_name(task.name, None, saved_as)
+        return Cell(task, candidate.name, chain, options.label, options.concurrency, variant, path)
+
+    def on_each_model(self, candidate: Candidate) -> list[Cell]:
+        return [self.cell(candidate._replace(model=name), []) for name in self._models]
+
+    def to_ship(self, cell: Cell, max_calls: int) -> Cell | None:
+        """The same chain with every example, and no items. None if it would be no better."""
+        if cell.variant is None or cell.variant.examples is not cell.task.pool:
+            return None
+        variant = cell.variant._replace(examples=self._parts.all_examples[cell.variant.recipe.cot])
+        if calls_to_fit(cell):
+            if not max_calls:
+                return None
+            variant = _limited(variant, max_calls)
+        shipped = replace(cell, task=cell.task.with_items([]), variant=variant)
+        has_more = len(variant.examples) > len(cell.task.pool)
+        return shipped if has_more or calls_to_fit(shipped) > calls_to_fit(cell) else None
+
+
+def calls_to_fit(cell: Cell | None) -> int:
+    """What its fit costs, or did cost in an earlier run."""
+    if not (cell and cell.variant and cell.variant.recipe.classifier) or cell.is_reference:
+        return 0
+    return ClassificationChain.calls_to_fit(cell.variant.recipe, cell.variant.examples, cell.chain)
+
+
+def fit(cell: Cell) -> Reply | None:
+    """Fit a cell that a runner has added, if it is a classifier. Returns what went wrong."""
+    try:
+        cell.prepare()
+    except Exception as error:
+        return cell.model.failure(error)
+    return None
+
+
+def _limited(variant: Variant, max_calls: int) -> Variant:
+    assert variant.recipe.classifier is not None
+    settings = variant.recipe.classifier.model_copy(update={"max_calls": max_calls})
+    return variant._replace(recipe=variant.recipe.model_copy(update={"classifier": settings}))

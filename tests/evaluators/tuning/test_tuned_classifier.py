@@ -1,0 +1,103 @@
+import random
+import re
+
+import pytest
+from fake_models import ScriptedLLM
+
+from ensprompt_chains import few_shot_chain, load_chain, load_recipe
+from evaluators import tune
+
+WORDS = {"billing": ["invoice", "charge"], "shipping": ["parcel", "courier"], "login": ["password"]}
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def tickets():
+    """Their words give the team away."""
+    rng = random.Random(0)
+    teams = (list(WORDS)[i % 3] for i in range(300))
+    return [
+        {"ticket": f"case{i} about my {rng.choice(WORDS[team])}", "team": team}
+        for i, team in enumerate(teams)
+    ]
+
+
+def guesser():
+    return ScriptedLLM(respond=lambda prompt: random.Random(prompt).choice(list(WORDS)))
+
+
+@pytest.mark.parametrize("budget", [80, 301, 1000])
+def test_it_wins_within_the_budget_and_is_saved_with_every_row(tickets, budget):
+    tuning = tune(tickets, model := guesser(), budget=budget)
+
+    assert (tuning.chosen.name, tuning.chosen.score) == ("classifier", 1)
+    assert tuning.search.fitting_calls < len(model.seen) <= tuning.search.calls <= budget
+    assert f"load_chain('{tuning.recipe.as_posix()}', model)" in str(tuning)
+    calls, chain = len(model.seen), load_chain(tuning.recipe, model)
+    assert (len(model.seen), repr(chain)) == (calls, "ClassificationChain(labels=3, examples=300)")
+    assert chain.invoke("Where is my parcel?").label == "shipping"
+
+
+def test_it_is_confirmed_on_items_that_it_was_not_fitted_to(rows):
+    shuffled = random.Random(0).sample(rows, len(rows))
+    noise = [row | {"colour": other["colour"]} for row, other in zip(rows, shuffled, strict=True)]
+    options = {"selectors": "random", "formats": "vanilla", "k": 4, "classifier": True}
+    tuning = tune(noise, ScriptedLLM(respond=lambda prompt: "red"), budget=300, **options)
+
+    assert tuning.challenger.name == "classifier"
+    assert max(one.score for one in tuning.results + tuning.references) < 0.6
+
+
+def test_a_given_pool_is_fitted_once_and_stays_as_it_is(tickets):
+    tuning = tune(tickets[100:], model := guesser(), examples=tickets[:100], budget=300)
+
+    assert tuning.search.fitting_calls == 100
+    assert len(model.seen) <= 300
+    assert "examples=100" in repr(load_chain(tuning.recipe, model))
+
+
+def test_a_rerun_fits_nothing_again(server, tickets):
+    server.respond = guesser().respond
+    options = {"model": "openai:m", "model_options": {"base_url": server.url}, "budget": 200}
+    first, calls = tune(tickets, **options), len(server.requests)
+    again = tune(tickets, **options)
+
+    assert first.chosen.name == "classifier"
+    assert (again.recipe, again.search, len(server.requests)) == (first.recipe, first.search, calls)
+
+
+def test_a_better_prompt_beats_it_and_gets_the_calls_of_its_last_fit(rows, likes_headings):
+    tuning = tune(rows, likes_headings, budget=200)
+
+    assert tuning.chosen.format.startswith("err")
+    assert (tuning.search.fitting_calls, tuning.gain.n) == (20, 30)
+
+
+def test_each_model_has_one_and_all_share_the_budget(tickets):
+    models = {"a": guesser(), "b": guesser()}
+    tuning = tune(tickets, models, budget=300)
+
+    assert re.fullmatch("[ab]: classifier", tuning.chosen.name)
+    assert sum(len(one.seen) for one in models.values()) <= tuning.search.calls <= 300
+
+
+def test_a_model_that_cannot_be_fitted_is_still_searched_on(tickets):
+    model = ScriptedLLM(respond=lambda p: "login" if p.count("Ticket:") < 6 else 1 / 0)
+
+    assert "classifier was left out, as its fit failed" in str(tune(tickets, model, budget=200))
+
+
+def test_a_budget_too_small_for_it_says_so(tickets):
+    assert "too few to fit the classifier" in str(tune(tickets, guesser(), budget=60))
+
+
+def test_the_released_way_to_load_the_result_still_answers(tickets):
+    tuning = tune(tickets, model := guesser(), budget=100)
+    with pytest.warns(UserWarning, match="Use load_chain"):
+        chain = few_shot_chain(load_recipe(tuning.recipe), model, **tuning.chosen.reading)
+
+    assert chain.invoke({"ticket": "my parcel"}) in WORDS

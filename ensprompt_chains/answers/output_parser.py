@@ -27,6 +27,8 @@ class ReplyParser(BaseTransformOutputParser[Any]):
     """Drop a first line such as "Here is the translation:" if more follows."""
     kind: AnswerKind | None = None
     choices: tuple[str, ...] | None = None
+    field: str = ""
+    """The field that holds the answer, if the reply has several. By default, the cue names it."""
 
     @property
     def streams_text(self) -> bool:
@@ -38,7 +40,7 @@ class ReplyParser(BaseTransformOutputParser[Any]):
         reply = Reply(text, cut_off or is_cut_off(text))
         reply = Cleaner(self.stop, self.cue, self.skip_preamble).clean(reply)
         if self.kind:
-            return parse_reply(reply, self.kind, self.choices or ())
+            return parse_reply(reply, self.kind, self.choices or (), self.field or self.cue)
         answer = reply.text.rstrip()
         return ParsedReply(None if reply.cut_off and not answer else answer, reply.cut_off)
 

@@ -14,7 +14,8 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import get_config_list, set_config_context
 
-from ensprompt_chains.chains.recipe import Prompt, Recipe, read_pool, write_pool
+from ensprompt_chains.chains.pool_file import read_pool, write_pool
+from ensprompt_chains.chains.recipe import Prompt, Recipe
 from ensprompt_chains.classification.classifier import Classifier
 from ensprompt_chains.classification.decision import Decision
 from ensprompt_chains.classification.prompting import default_layout
@@ -24,7 +25,7 @@ from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
-from ensprompt_chains.files import read_examples
+from ensprompt_chains.files import as_examples, read_examples
 from ensprompt_chains.models.backend import Backend, Model
 from ensprompt_chains.models.registry import backend_for, create_model, split_at_model
 from ensprompt_chains.selectors.adapters import ListedExamples
@@ -68,7 +69,9 @@ def classification_chain(
     if prompt is not None and instruction is not None:
         raise InputError("Both `prompt` and `instruction` are given. Put the one in the other.")
     examples = list(
-        read_examples(examples) if isinstance(examples, str | os.PathLike) else examples
+        read_examples(examples)
+        if isinstance(examples, str | os.PathLike)
+        else as_examples(examples)
     )
     input_keys, target = fields_for(examples, input_keys, target)
     settings = _settings(
@@ -150,10 +153,10 @@ class ClassificationChain(Runnable[Input, Decision]):
         path = Path(path)
         with _editing:
             classifier = self._classifier = self._classifier.recalibrated()
-        examples = (one for row in classifier.evidence.rows.values() for one in row.examples)
+        examples = [one for row in classifier.evidence.rows.values() for one in row.examples]
         parts = {
-            "pool": write_pool(examples, path.parent, path.stem),
-            "classifier": store(classifier, path.parent, path.stem),
+            "pool": write_pool(examples, path.parent),
+            "classifier": store(classifier, path.parent),
             "kind": "label",
             "labels": tuple(classifier.evidence.labels),
         }
@@ -191,12 +194,13 @@ class ClassificationChain(Runnable[Input, Decision]):
         with _editing:
             self._classifier = self._classifier.edited(row.key, row)
 
-    def remove_example(self, example: Input) -> None:
-        """Remove the examples with this input, if there are any."""
+    def remove_example(self, example: Input) -> bool:
+        """Remove the examples with this input, and tell whether there were any."""
         key = self._row(example).key
         with _editing:
-            if key in self._classifier.evidence.rows:
+            if matched := key in self._classifier.evidence.rows:
                 self._classifier = self._classifier.edited(key, None)
+        return matched
 
     def as_decision_model(self) -> "BaseDecisionModel":
         """This chain for LangChain's `ModelRouterMiddleware`, and whatever else takes one."""

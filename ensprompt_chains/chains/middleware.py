@@ -10,6 +10,7 @@ from langchain_core.prompts import (
     BaseChatPromptTemplate,
     ChatPromptTemplate,
     HumanMessagePromptTemplate,
+    MessagesPlaceholder,
 )
 
 from ensprompt_chains.concurrency import run_in_thread
@@ -111,17 +112,20 @@ def _is_question(message: Any) -> bool:
 
 
 def _as_turns(options: dict[str, Any]) -> ChatPromptTemplate:
-    """The example prompt for examples that hold a question and an answer and nothing else."""
+    """The example prompt for chat logs, or examples that hold just a question and an answer."""
     selector = options.get("example_selector")
     source = ListedExamples(options.get("examples") or []) if selector is None else adapt(selector)
     for example in source.sample(1):
         fields = {key: value for key, value in example.items() if key != "heading"}
         asked = QueryFields.of(fields, source.input_keys, source.sample(SAMPLE_SIZE)).keys
         answered = [key for key in fields if key not in asked]
+        earlier: list[Any] = []
         if shape := shape_of(fields):
             answered = [shape.target]
+            earlier = [MessagesPlaceholder("history")] * ("history" in shape.context)
         if len(asked) == len(answered) == 1:
-            return ChatPromptTemplate([("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")])
+            turns = [("human", f"{{{asked[0]}}}"), ("ai", f"{{{answered[0]}}}")]
+            return ChatPromptTemplate([*earlier, *turns])
     raise InputError(
         "Cannot tell how to show these examples. Pass `example_prompt`, such as "
         'ChatPromptTemplate([("human", "{question}"), ("ai", "{answer}")]).'

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ..errors import MAX_CHARACTERS, InputError, check_text
 from .columns import HEAD_ROWS, has_columns, match_columns, value_at
 from .shapes import Example, reshaped, shape_of
+from .summary_rows import check_ends
 from .values import as_cell, written_in
 
 T = TypeVar("T")
@@ -42,6 +43,8 @@ class Table:
             (n, name) for n, one in examples.items() for name in columns if one[name] == ""
         ]:
             raise self._gaps_error(gaps)
+        first, last = (f"{self.unit} {end(examples)}" for end in (min, max))
+        check_ends(list(examples.values()), first, last)
         return list(examples.values())
 
     def _records(self) -> dict[int, Example]:

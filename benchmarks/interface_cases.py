@@ -237,7 +237,7 @@ CASES = {
     "ensprompt compare --wrong": Case((30,), "", partial(command, "compare --wrong")),
     **{
         f"ensprompt {line.partition(' ')[0]}{' --dry-run' * ('dry' in line)}": scaled(
-            30, usual, "rows", partial(command, line)
+            50 if "tune" in line else 30, usual, "rows", partial(command, line)
         )
         for usual, line in [
             (5000, "prompt tickets.csv"),

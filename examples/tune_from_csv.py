@@ -9,7 +9,7 @@ tickets = files("evaluators.tasks") / "demo_tickets.csv"  # Or the path of your 
 model = load_model("huggingface:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=8)
 
 # This budget keeps the example quick. A real search needs about 1,000 calls.
-tuning = tune(tickets, model, budget=60, k=[2, 4], out="runs/tuned")
+tuning = tune(tickets, model, budget=100, k=[2, 4], out="runs/tuned")
 print(tuning, end="\n\n")
 
 chain = load_chain(tuning.recipe, model)

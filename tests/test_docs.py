@@ -32,7 +32,8 @@ from evaluators.cli.app import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RELEASE = ROOT / "tests/fixtures/release-0.1.0"
-TICKETS = read_examples(files("evaluators.tasks") / "demo_tickets.csv")[::10]
+DEMO = read_examples(files("evaluators.tasks") / "demo_tickets.csv")
+TICKETS = DEMO[::10]
 PAIRS = [{"source": f"Der Zug {n} kommt.", "target": f"Train {n} is coming."} for n in range(8)]
 NOT_OFFLINE = re.compile(r"huggingface:|de-en|gsm8k|paper/|benchmarks/|--ray|--base-url")
 HUB_MODEL = re.compile(r'[(=]\s*"huggingface:|EmbeddingExampleSelector[.(]')
@@ -93,7 +94,8 @@ def supposed(page, request, server, tmp_path, monkeypatch):
         "comparing": {"subject": "ticket", "body": "ticket"},
         "files": {"text": "ticket", "label": "team"},
     }.get(page.stem, {})
-    save("tickets.csv", [row | {k: row[v] for k, v in aliases.items()} for row in TICKETS])
+    tickets = DEMO[::5] if re.search(r"tune[ (]\W?tickets", page.read_text()) else TICKETS
+    save("tickets.csv", [row | {k: row[v] for k, v in aliases.items()} for row in tickets])
     save("test.csv", TICKETS)
     Path("app.py").write_text(APP)
     monkeypatch.setattr("sys.path", [str(tmp_path), *sys.path])

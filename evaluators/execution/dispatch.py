@@ -149,7 +149,8 @@ class Dispatcher:
                     continue
                 stored = self._store.reply(key)
                 self._has_replied |= stored is not None and stored.error is None
-                if stored is None or (self._retry and stored.error is not None):
+                has_failed = stored is not None and stored.error is not None
+                if stored is None or stored.has_guessed_fault or (self._retry and has_failed):
                     self._asked.add(key)
                     (again if stored else new).requests.append(request)
             self._store.commit()  # An open transaction would keep `ensprompt report` waiting.

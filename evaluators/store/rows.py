@@ -121,7 +121,7 @@ class Reply(NamedTuple):
     error: str | None = None
     fault: Fault | None = None
     #: Whether the token limit ended it.
-    cut_off: bool = False
+    cut_off: bool | None = False
     #: As JSON: an output that is not text, such as tool calls.
     value: str | None = None
     #: As JSON: the rest of a chat model's message, for the chain's later steps.
@@ -130,6 +130,11 @@ class Reply(NamedTuple):
     output_tokens: int | None = None
     #: How long it took. A batch's time is shared among its calls.
     seconds: float | None = None
+
+    @property
+    def has_guessed_fault(self) -> bool:
+        """Whether it is an error from a version 1 store, which had no `fault` and no `cut_off`."""
+        return self.error is not None and self.cut_off is None
 
 
 class Trial(NamedTuple):

@@ -65,7 +65,7 @@ def race(
     """
     is_favourite = np.isin(np.arange(len(traits)), favourites)
     kernel = np.mean(list(map(_matches, zip(*traits, strict=True))), axis=0)
-    posterior = _Posterior(kernel, prior=_HEAD_START * is_favourite)
+    posterior = _Posterior(kernel, prior=np.where(is_favourite, _HEAD_START, 0.0))
     rng, spread = np.random.default_rng(0), 1.0
     spent, asked = np.zeros((2, len(traits)))
     seen: list[Array] = []

@@ -27,7 +27,7 @@ class Rounds:
         self._has_scores = False
 
     def play(self, cells: Sequence[Cell], positions: range) -> Outcomes:
-        """The scores on the items for which the service failed no candidate."""
+        """The scores, higher being better, on the items for which the service failed none."""
         self._lost.append((cells, positions))
         try:
             self._ask(self._searching, cells, positions)
@@ -48,7 +48,7 @@ class Rounds:
             scorer.metric.aggregate(rows[kept], 1) if kept.any() else [] for rows in statistics
         ]
         costs = np.array([self._costs(cell, positions) for cell in cells])
-        return Outcomes(np.array(scores), costs[:, kept])
+        return Outcomes(np.array(scores) * (-1 if scorer.metric.is_loss else 1), costs[:, kept])
 
     def confirm(self, cells: Sequence[Cell]) -> None:
         """Get the replies to all items. As in a comparison, earlier failures are asked again."""

@@ -34,7 +34,7 @@ class Split(NamedTuple):
 
 def split(wordings: Wordings, seed: int) -> Split:
     """The tasks have the same items, and only CoT changes their examples."""
-    tasks = {cot: task for (_, cot), task in reversed(wordings.items())}
+    tasks = {cot: task for (_, cot), task in reversed([*wordings.items()])}
     first = next(iter(wordings.values()))
     pooled = {
         cot: [question_of(example, first.input_keys) for example in task.pool]

@@ -254,7 +254,7 @@ def test_no_entry_point_lets_a_copier_score(numbers, selector, seed, tmp_path_fa
     spellings = [str, str.upper, lambda text: f" {text.replace(' ', '  ')}"]
     rows = [
         {"text": spellings[place % 3](f"item{i} thing"), "colour": ("red", "green", "blue")[i % 3]}
-        for place, i in enumerate([*numbers, *range(100, 130)])
+        for place, i in enumerate([*numbers, *range(100, 148)])
     ]
     options = {"examples": rows, "selectors": selector, "seed": seed, "instruction": "Go."}
     results = [

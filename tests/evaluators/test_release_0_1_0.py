@@ -86,6 +86,19 @@ def test_resuming_makes_no_call_and_changes_no_recipe(name, old_server):
     )
 
 
+def test_tune_asks_again_for_the_errors_that_it_stored(old_server):
+    with closing(sqlite3.connect("run-folders/tune/store.sqlite")) as database, database:
+        failed = database.execute(
+            "UPDATE calls SET reply = NULL, error = 'Timeout' WHERE rowid % 3"
+        )
+    tuning = WRITER["RUNS"]["tune"]("run-folders/tune")
+
+    assert len(old_server.requests) == failed.rowcount > 0
+    assert [one.score for one in tuning.results] == pytest.approx(
+        [one["score"] for one in EXPECTED["runs"]["tune"]["results"]]
+    )
+
+
 @pytest.mark.parametrize(
     "changed",
     [

@@ -346,7 +346,7 @@ def test_an_outage_stops_the_run_and_the_next_goes_on(
 
 def test_a_rerun_asks_only_for_the_confirmation_items_that_timed_out(rows, colour_of):
     def respond(prompt):
-        if is_flaky and mentioned(prompt)[1] % 4 == 0:
+        if is_flaky and mentioned(prompt)[1] % 2:
             raise TimeoutError
         return colour_of(prompt) if len(mentioned(prompt)[0]) > 6 else "red"
 
@@ -389,7 +389,7 @@ def test_bad_options_fail_before_any_call(rows, likes_headings, options, message
 
 
 def test_a_small_file_is_refused_with_what_to_do_instead(rows, likes_headings):
-    with pytest.raises(InputError, match="too small to tune on.*`compare`, which tests every row"):
+    with pytest.raises(InputError, match=r"too small to tune on.*`compare`, which tests every row"):
         tune(rows[:30], likes_headings, budget=1000)
     assert not likes_headings.seen
 
@@ -398,6 +398,17 @@ def test_prompts_that_are_too_long_are_no_outage(rows, colour_of):
     model = ScriptedLLM(respond=lambda p: colour_of(p) if len(mentioned(p)[0]) < 5 else 1 / 0)
 
     assert "/k2" in tune(rows, model, budget=1000, k=[2, 8, 16]).challenger.variant
+
+
+def test_with_a_loss_the_lowest_wins():
+    def respond(prompt):
+        examples, asked = mentioned(prompt)
+        return str(asked + 8 - len(examples))
+
+    rows = [{"text": f"item{i}", "size": i} for i in range(200)]
+    tuning = tune(rows, ScriptedLLM(respond=respond), budget=300, metric="mae", k=[2, 4, 8])
+
+    assert (tuning.challenger.k, tuning.chosen.score) == (8, 0)
 
 
 def test_a_metric_of_ones_own_judges_each_reply_once(rows, likes_headings):

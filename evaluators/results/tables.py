@@ -28,6 +28,8 @@ class Summary:
     high: float | None
     #: Outputs with no answer in them, or that the chain's own parser refused.
     unparsed: int
+    #: Items that a classifier would not answer.
+    abstained: int
     #: Replies that the token limit ended before their answer was complete.
     cut_off: int
     #: Other failures that a chain can cause: a refusal, a prompt too long, an error in a step.
@@ -55,6 +57,15 @@ class Subject:
     k: int | None
     instruction: str
 
+    @property
+    def is_classifier(self) -> bool:
+        return self.selector == "classifier"
+
+    @property
+    def is_users_own(self) -> bool:
+        """Whether it has the examples of the user's prompt, or is a whole chain of theirs."""
+        return self.selector in ("own", "")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Subject, Summary):
@@ -69,7 +80,7 @@ class Result(Subject, Summary):
     #: The mean of input and output tokens together. None if the model reports none.
     tokens_per_call: float | None
     #: The median. A batch's time is shared among its calls.
-    seconds_per_call: float | None
+    seconds_per_call: float | None = field(compare=False)
     #: In the currency of the model's prices, if they were given.
     cost_per_1000_calls: float | None
     seed_scores: dict[int, float]

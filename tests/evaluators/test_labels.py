@@ -6,6 +6,7 @@ import random
 
 import pytest
 from fake_models import ScriptedLLM
+from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import RunnableLambda
 from sklearn import metrics
 
@@ -55,11 +56,19 @@ def test_a_plain_comparison_also_tries_the_classifier_and_ships_it(guesser, tmp_
     assert len(guesser.seen) <= calls + 1
 
 
+def test_the_classifier_takes_a_model_with_steps_after_it(guesser):
+    findings = compare(tickets(12), guesser | StrOutputParser(), examples=tickets(30, 100))
+    assert (findings.results[-1].variant, findings.results[-1].score) == ("classifier", 1)
+
+
 def test_a_rerun_fits_nothing_and_a_report_needs_no_model(guesser, tmp_path):
     first = compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path)
     calls = len(guesser.seen)
 
-    assert compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path).results == first.results
+    assert (
+        compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path).results
+        == first.results
+    )
     assert load_findings(tmp_path).results == first.results
     assert len(guesser.seen) == calls
 
@@ -132,7 +141,9 @@ def test_label_metrics_equal_scikit_learns(seed):
         "brier": metrics.brier_score_loss(targets, shares),
     }
 
-    assert {name: evaluate(chain, rows, metric=name).score for name in expected} == pytest.approx(expected)
+    assert {name: evaluate(chain, rows, metric=name).score for name in expected} == pytest.approx(
+        expected
+    )
 
 
 def test_a_lower_loss_is_better(tmp_path):
@@ -141,7 +152,9 @@ def test_a_lower_loss_is_better(tmp_path):
         team = next(team for team, words in WORDS.items() if ticket.split()[0] in words)
         return team if "Examples with" in prompt else "account"
 
-    findings = compare(tickets(40), ScriptedLLM(respond=respond), selectors=["bm25"], metric="brier")
+    findings = compare(
+        tickets(40), ScriptedLLM(respond=respond), selectors=["bm25"], metric="brier"
+    )
 
     [comparison] = findings.comparisons
     assert (comparison.difference < 0, comparison.verdict) == (True, "better")
@@ -161,11 +174,53 @@ def test_evaluate_scores_a_classifier_as_it_is():
     assert (result.score, result.answers[:2]) == (1, ["billing", "shipping"])
 
 
+@pytest.mark.parametrize("wrap", [lambda chain: chain, lambda chain: chain.with_config()])
+def test_a_users_classifier_gains_nothing_from_holding_the_item(wrap):
+    draw = random.Random(0)
+    rows = [{"ticket": f"word{i} other{i}", "team": draw.choice(list(WORDS))} for i in range(40)]
+
+    assert evaluate(wrap(classification_chain(None, rows)), rows).score < 0.6
+
+
+def test_abstaining_is_counted_apart():
+    unsure = Decision(None, 0.4, {"billing": 0.4, "account": 0.3, "shipping": 0.3}, False)
+    result = evaluate(RunnableLambda(lambda _: unsure), tickets(8))
+    assert (result.score, result.abstained, result.unparsed) == (0, 8, 0)
+
+
+def test_the_advised_recipe_exists_when_the_same_data_comes_under_another_name(guesser, tmp_path):
+    for name in "ab":
+        findings = compare(tickets(20), guesser, name=name, out=tmp_path)
+
+    assert all((tmp_path / one.recipe).is_file() for one in findings.results)
+    assert "Calls to fit classifiers<dd>100 more" in (tmp_path / "report.html").read_text()
+
+
+def test_a_later_models_classifier_is_fitted_on_a_rerun(tmp_path):
+    models = {name: ScriptedLLM(respond=lambda prompt: "billing") for name in "ab"}
+    for classifier in (False, True):
+        findings = compare(
+            tickets(20), models, selectors="bm25", classifier=classifier, out=tmp_path
+        )
+
+    assert {one.n for one in findings.results} == {20}
+
+
+def test_a_later_metric_that_needs_probabilities_is_refused_before_any_call(guesser):
+    with pytest.raises(InputError, match="Name it first"):
+        compare(tickets(20), guesser, metric=["accuracy", "brier"])
+    assert not guesser.seen
+
+
 def test_the_report_lists_the_errors_by_label(guesser, tmp_path):
     compare(tickets(8), guesser, formats=["vanilla"], selectors=["bm25"], out=tmp_path)
 
     page = (tmp_path / "report.html").read_text()
-    assert page.index("billing: 4 errors") < page.index(tickets(1)[0]["ticket"]) < page.index("account: 2 errors")
+    assert (
+        page.index("billing: 4 errors")
+        < page.index(tickets(1)[0]["ticket"])
+        < page.index("account: 2 errors")
+    )
     assert (tmp_path / "figures/labels-1.png").is_file()
 
 

@@ -140,7 +140,11 @@ def _variants(study: Study, task: Task) -> list[Variant]:
 def _tries_classifier(study: Study, options: TaskOptions, task: Task) -> bool:
     if study.classifier != "auto":
         return study.classifier and not (task.recipe.cot and False in study.cot)
-    # A user's own prompt and metric are written for text, which a decision would not replace.
+    return suits_classifier(options, task)
+
+
+def suits_classifier(options: TaskOptions, task: Task) -> bool:
+    """A user's own prompt and metric are written for text, which a decision would not replace."""
     return options.prompt is None and task.has_built_in_metrics and can_classify(task)
 
 

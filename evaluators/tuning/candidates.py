@@ -93,7 +93,7 @@ class Space(BaseModel, frozen=True):
         choice = first._replace(selector=selector, k=_baseline_k(first.task), seed=self.seeds[0])
         return Candidate(choice.variant(), choice.model)
 
-    def candidates(self, tasks: Wordings) -> list[Candidate]:
+    def choices(self, tasks: Wordings) -> list[Choice]:
         """Every combination that gives another kind of prompt, the baseline's included."""
         choices = list(islice(self._combine(self._first(tasks), AXES), MAX_CANDIDATES + 1))
         if len(choices) > MAX_CANDIDATES:
@@ -101,13 +101,16 @@ class Space(BaseModel, frozen=True):
                 f"The search has too many candidates; {MAX_CANDIDATES:,} is the most. "
                 "Name fewer formats, selectors, values of k, seeds, instructions or models."
             )
+        return choices
+
+    def candidates(self, tasks: Wordings) -> list[Candidate]:
         return [
             Candidate(
                 one.variant(axis.detail(one) for axis in reversed(AXES)),
                 one.model,
                 tuple(trait for axis in AXES for trait in axis.traits(one)),
             )
-            for one in choices
+            for one in self.choices(tasks)
         ]
 
     def _first(self, tasks: Wordings) -> Choice:

@@ -13,7 +13,7 @@ from evaluators.store.rows import Reporting, RunRow, Search
 from evaluators.terminal import progress_bar
 from evaluators.tuning.budget import FitLimits, items_to_confirm, search_rounds
 from evaluators.tuning.candidates import Candidate, Space
-from evaluators.tuning.entrants import Entrants, calls_to_fit, fit
+from evaluators.tuning.entrants import Entrants, fit
 from evaluators.tuning.race import Outcomes, Round, calls_in, race
 from evaluators.tuning.rounds import Rounds
 from evaluators.tuning.split import Split
@@ -62,10 +62,10 @@ class Contest:
             classifiers = [entrants.cell(one, parts.search) for one in self._classifiers]
             runner.add(classifiers)
             fitted = list(filter(self._can_enter, classifiers))
-            bar.update(fitting := sum(map(calls_to_fit, classifiers)))
-            final_fits = (entrants.to_ship(one, self._final_fit) for one in fitted)
+            bar.update(fitting := sum(one.calls_to_fit for one in classifiers))
+            final_fits = (entrants.calls_to_ship(one, self._final_fit) for one in fitted)
             rounds = search_rounds(
-                self._budget - fitting - max(map(calls_to_fit, final_fits), default=0),
+                self._budget - fitting - max(final_fits, default=0),
                 len(self._prompts) + len(fitted),
                 len(parts.search),
                 len(parts.confirmation),
@@ -75,7 +75,7 @@ class Contest:
             winner, tried = self._race(runner, playing, rounds, fitted)
 
             bar.set_description("Confirming")
-            final_fit = calls_to_fit(entrants.to_ship(entrants.cell(winner, []), self._final_fit))
+            final_fit = entrants.calls_to_ship(entrants.cell(winner, []), self._final_fit)
             count = items_to_confirm(self._budget - fitting - final_fit, rounds)
             cells = self._finalists(runner, winner, count)
             bar.update(final_fit)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ensprompt_chains import ClassificationChain
 from evaluators.execution.cells import Cell
 from evaluators.execution.fitted import CLASSIFIER, classifier_cell, classifier_variant
 from evaluators.store.recipes import recipe_name
@@ -48,20 +47,17 @@ class Entrants:
         if cell.variant is None or cell.variant.examples is not cell.task.pool:
             return None
         variant = cell.variant._replace(examples=self._parts.all_examples[cell.variant.recipe.cot])
-        if calls_to_fit(cell):
+        if cell.calls_to_fit:
             if not max_calls:
                 return None
             variant = _limited(variant, max_calls)
         shipped = replace(cell, task=cell.task.with_items([]), variant=variant)
         has_more = len(variant.examples) > len(cell.task.pool)
-        return shipped if has_more or calls_to_fit(shipped) > calls_to_fit(cell) else None
+        return shipped if has_more or shipped.calls_to_fit > cell.calls_to_fit else None
 
-
-def calls_to_fit(cell: Cell | None) -> int:
-    """What its fit costs, or did cost in an earlier run."""
-    if not (cell and cell.variant and cell.variant.recipe.classifier) or cell.is_reference:
-        return 0
-    return ClassificationChain.calls_to_fit(cell.variant.recipe, cell.variant.examples, cell.chain)
+    def calls_to_ship(self, cell: Cell, max_calls: int) -> int:
+        shipped = self.to_ship(cell, max_calls)
+        return shipped.calls_to_fit if shipped else 0
 
 
 def fit(cell: Cell) -> Reply | None:

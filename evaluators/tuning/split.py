@@ -68,12 +68,6 @@ def _items(
 ) -> dict[Question, Item]:
     """The distinct items that can be spared from the examples, shuffled."""
     keys, tested = first.input_keys, first.items
-    distinct = list(dict.fromkeys(item.question(keys) for item in tested))
-    if EVERY_ROW_IS_TESTED in first.notes and set(distinct) == set(pools[0]):
-        # Halved as a larger file is, since no item may be shown while another is searched on.
-        half = draw((len(distinct) + 1) // 2, len(distinct), seed=seed, text="split")
-        drawn = {distinct[i] for i in half}
-        tested, pools = [item for item in tested if item.question(keys) in drawn], ()
     items: dict[Question, Item] = {}
     for position in draw(len(tested), len(tested), seed=seed, text="tune"):
         items.setdefault(tested[position].question(keys), tested[position])

@@ -9,12 +9,12 @@ from typing import Any
 
 from ensprompt_chains import InputError, ModelError
 from ensprompt_chains.errors import given, validated
-from evaluators.execution.fitted import can_classify
 from evaluators.execution.runner import open_runner
 from evaluators.results.findings import Findings
 from evaluators.results.tables import Comparison, Result
 from evaluators.store.recipes import file_name
 from evaluators.store.rows import Search
+from evaluators.study.plan import suits_classifier
 from evaluators.study.spec import Study, models_from
 from evaluators.tasks.benchmarks import BENCHMARKS
 from evaluators.tasks.embeddings import choose_embeddings
@@ -111,15 +111,10 @@ def tune(
     parts = split(_wordings(options, study.instructions, space, try_cot=cot is None), options.seed)
     if selectors is None:
         space = _with_embeddings(space, parts)
-    is_wanted = classifier or (
-        classifier is None
-        and formats is None
-        and selectors is None
-        and _suits(options, parts.first)
-    )
-    limits = (
-        _fit_limits(budget, len(models), parts, is_required=bool(classifier)) if is_wanted else None
-    )
+    limits, is_narrowed = None, formats is not None or selectors is not None
+    is_usual = classifier is None and not is_narrowed and suits_classifier(options, parts.first)
+    if classifier or is_usual:
+        limits = _fit_limits(budget, len(models), parts, is_required=not is_usual)
     contest = Contest(space, parts, Entrants(parts, models), budget, limits)
     folder = Path("runs", f"tune-{file_name(parts.first.name)}") if out is None else Path(out)
     with open_runner(folder, [parts.first]) as runner:
@@ -140,6 +135,8 @@ def _wordings(
     pooled = needs_pool(space.selectors, has_prompt=options.prompt is not None)
     is_benchmark = isinstance(options.data, str) and options.data in BENCHMARKS
     cots = [False, True] if try_cot and (is_benchmark or options.rationale) else [False]
+    if options.halve is None and not isinstance(options.data, Task):
+        options = options.model_copy(update={"halve": True})  # No item may be another's example.
     tasks = {}
     for name, cot in product(instructions or [""], cots):
         changes = given({"instruction": instructions.get(name), "cot": cot or None})
@@ -153,6 +150,7 @@ def _with_embeddings(space: Space, parts: Split) -> Space:
     first = parts.first
     if not 0 < len(first.pool) <= _MAX_EXAMPLES_TO_EMBED:
         return space
+    space.choices(parts.tasks)  # Too many are refused before a model is loaded.
     texts = (" ".join(question_of(row, first.input_keys)) for row in first.pool)
     if (name := choose_embeddings(first.selection.embeddings, texts)[0]) is None:
         return space
@@ -160,11 +158,6 @@ def _with_embeddings(space: Space, parts: Split) -> Space:
         selection = task.selection.replace(embeddings=name)
         task.recipe = task.recipe.model_copy(update={"selection": selection})
     return space.model_copy(update={"selectors": space.selectors + EMBEDDING_SELECTORS})
-
-
-def _suits(options: TaskOptions, task: Task) -> bool:
-    """A user's own prompt and metric are written for text, which a decision would not replace."""
-    return options.prompt is None and task.has_built_in_metrics and can_classify(task)
 
 
 def _fit_limits(budget: int, models: int, parts: Split, *, is_required: bool) -> FitLimits | None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from contextvars import copy_context
+from itertools import chain
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple
@@ -74,6 +75,10 @@ class Dispatcher:
         self._next: _Batch | None = None
         self._asked: set[bytes] = set()
         self._failures, self._has_replied = 0, False
+
+    def add(self, work: Work) -> None:
+        """More work, to follow the rest."""
+        self._missing = chain(self._missing, self._find_missing(work))
 
     def has_work(self) -> bool:
         """Whether any call is still to be made."""
@@ -149,7 +154,8 @@ class Dispatcher:
                     continue
                 stored = self._store.reply(key)
                 self._has_replied |= stored is not None and stored.error is None
-                if stored is None or (self._retry and stored.error is not None):
+                has_failed = stored is not None and stored.error is not None
+                if stored is None or stored.has_guessed_fault or (self._retry and has_failed):
                     self._asked.add(key)
                     (again if stored else new).requests.append(request)
             self._store.commit()  # An open transaction would keep `ensprompt report` waiting.

@@ -20,8 +20,10 @@ class Search(BaseModel, frozen=True):
     #: The candidates that ran. The others were judged by their traits alone.
     tried: int
     budget: int
-    #: The replies that the search and the confirmation used, those of earlier runs included.
+    #: What the fits, the search and the confirmation took at most, in earlier runs too.
     calls: int
+    #: Those of the calls that fitted a classifier.
+    fitting_calls: int = 0
     confirmation_items: int
     #: How many other candidates have won earlier searches in this folder.
     earlier_winners: int
@@ -121,7 +123,7 @@ class Reply(NamedTuple):
     error: str | None = None
     fault: Fault | None = None
     #: Whether the token limit ended it.
-    cut_off: bool = False
+    cut_off: bool | None = False
     #: As JSON: an output that is not text, such as tool calls.
     value: str | None = None
     #: As JSON: the rest of a chat model's message, for the chain's later steps.
@@ -130,6 +132,11 @@ class Reply(NamedTuple):
     output_tokens: int | None = None
     #: How long it took. A batch's time is shared among its calls.
     seconds: float | None = None
+
+    @property
+    def has_guessed_fault(self) -> bool:
+        """Whether it is an error from a version 1 store, which had no `fault` and no `cut_off`."""
+        return self.error is not None and self.cut_off is None
 
 
 class Trial(NamedTuple):

@@ -52,8 +52,12 @@ def task_for(runnables: Sequence[Any], options: TaskOptions, *, needs_pool: bool
     if task.kind != "object" or options.json_schema is not None or isinstance(options.data, Task):
         return task
     first, *others = (getattr(one, "OutputType", None) for one in runnables)
-    is_class = isinstance(first, type) and issubclass(first, BaseModel)
-    if is_class and not issubclass(first, BaseMessage) and all(one is first for one in others):
+    is_class = (
+        isinstance(first, type)
+        and issubclass(first, BaseModel)
+        and not issubclass(first, BaseMessage)
+    )
+    if is_class and all(one is first for one in others):
         with suppress(InputError):  # The class may wrap the answer, or the targets not fit it.
             return task_from(
                 options.model_copy(update={"json_schema": first}), needs_pool=needs_pool

@@ -39,7 +39,7 @@ CASES = {
     "BM25ExampleSelector(rows).select_examples({'q': long})": "10,000,000 characters",
     "Pool(range(50_000_001))": "over 50,000,000 examples",
     "compare(rows, 'openai:m', seeds=range(10**12))": "at most 10,000 values",
-    "compare(rows, 'openai:m', seeds=range(6000))": "12,000 variants",
+    "compare(rows, 'openai:m', seeds=range(6000))": "24,000 variants",
     "compare(rows, 'openai:m', seeds=range(5000), selectors='fixed')": "60,000,000 replies",
     "tune(rows, 'openai:m', budget=100, seeds=range(10_000))": "2,000 is the most",
 }

@@ -1,6 +1,7 @@
 """Examples that are nearest in meaning."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from ensprompt_chains.errors import ModelError, require
 from ensprompt_chains.files.values import well_formed
+from ensprompt_chains.progress import without_loading_bars
 from ensprompt_chains.retrieval.arrays import GrowableArray, Ints, top_k
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.pooled import PoolSelector
@@ -89,11 +91,12 @@ def default_embeddings(texts: Iterable[str]) -> str:
 
 @cache
 def load_embeddings(name: str) -> Embeddings:
-    if name.startswith("huggingface:"):
+    if is_local := name.startswith("huggingface:"):
         require("embedding", "langchain_huggingface", "sentence_transformers")
     from langchain.embeddings import init_embeddings
 
     try:
-        return init_embeddings(name)
+        with without_loading_bars() if is_local else nullcontext():
+            return init_embeddings(name)
     except (OSError, ValueError, ImportError) as error:
         raise ModelError(f"Cannot load the embeddings {name!r}: {error}") from error

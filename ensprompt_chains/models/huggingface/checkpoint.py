@@ -24,6 +24,7 @@ from ensprompt_chains.errors import (
     unknown,
 )
 from ensprompt_chains.models.huggingface.sequence import TEMPLATE_OPTIONS, Settings
+from ensprompt_chains.progress import without_loading_bars
 
 DTYPES = {
     "float32": torch.float32,
@@ -213,13 +214,13 @@ def _fitting_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtyp
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
-    """Silence transformers, and explain its failures. Download bars are the hub's, and stay."""
+    """Silence transformers, and explain its failures."""
     logging = transformers.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity(CRITICAL)
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
-        yield
+        with without_loading_bars():
+            yield
     except EnspromptError:
         raise
     except Exception as error:  # Each file format and back end has exceptions of its own.
@@ -227,4 +228,3 @@ def _reading(name: str) -> Iterator[None]:
         raise ModelUnavailableError(f"Cannot load {name}: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
-        logging.set_tqdm_hook(hook)

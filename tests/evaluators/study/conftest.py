@@ -41,7 +41,9 @@ def write_study(tmp_path, server):
         write_rows("tickets.csv", range(items))
         write_rows("pool.csv", range(9000, 9020))
         text = table({"selectors": "random"} | fields)
-        text += "[[tasks]]\n" + table({"data": "tickets.csv", "examples": "pool.csv"})
+        text += "[[tasks]]\n" + table(
+            {"data": "tickets.csv", "examples": "pool.csv", "embeddings": "none"}
+        )
         for model in models or [{}]:
             hosted = {} if "model" in model else {"model": "openai:m", "base_url": server.url}
             text += "[[models]]\n" + table(hosted | model)

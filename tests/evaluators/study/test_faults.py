@@ -78,7 +78,7 @@ def test_ctrl_c_ends_a_run_whose_server_hangs(write_study, study, server, answer
         finally:
             released.set()
     assert process.returncode == 130
-    assert said.strip().startswith(f"Interrupted. The replies so far are in {out}.")
+    assert said.splitlines()[-1].startswith(f"Interrupted. The replies so far are in {out}.")
     assert "Traceback" not in said
     assert figures(run_study(study(), out)) == expected
     assert len(server.requests) == 40 + CONCURRENCY

@@ -1,0 +1,16 @@
+"""Keeps transformers' own progress bars out of an app's output."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def without_loading_bars() -> Iterator[None]:
+    """Download bars are the hub's, and stay."""
+    from transformers import logging
+
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)

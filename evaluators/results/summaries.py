@@ -87,12 +87,17 @@ def notes_on(cells: Sequence[ScoredCell], *, repeats: int) -> list[str]:
     ]
     if "unparsed" in first:
         notes.append(f"The chain's own parser refused some replies. The first: {first['unparsed']}")
-    confidences = {max(own.values()) for one in cells for own in one.probabilities.values()}
-    if len(confidences) == 1 and any(one.cell.row.recipe for one in cells):
+    if any(map(_has_made_up_probabilities, cells)):
         notes.append("The model gave no probabilities, so these scores say no more than accuracy.")
     if repeats:
         notes.append(f"{repeats} items repeat an earlier question. They widen the intervals.")
     return [*dict.fromkeys(note for one in cells for note in one.cell.task.notes), *notes]
+
+
+def _has_made_up_probabilities(cell: ScoredCell) -> bool:
+    """A reply that is read gets one confidence if it names a label, and another if not."""
+    confidences = [round(max(one.values()), 9) for one in cell.probabilities.values()]
+    return bool(cell.cell.row.variant.k) and len(set(confidences)) <= 2 < len(confidences)
 
 
 def _scores(

@@ -164,11 +164,11 @@ def test_a_lower_loss_is_better(tmp_path):
     assert (comparison.difference < 0, comparison.verdict) == (True, "better")
     assert findings.tables[0].winner.variant == "err/bm25"
     assert "brier (lower is better)" in str(findings)
-    assert "The model gave no probabilities" in str(findings)
+    assert "The model gave no probabilities" in " ".join(findings.tables[0].notes)
 
 
 def test_a_benchmark_is_compared_by_the_probabilities_of_a_local_model(smollm, shared_data):
-    findings = compare("csqa", smollm, data_dir=shared_data, limit=4, metric="log_loss")
+    findings = compare("csqa", smollm, data_dir=shared_data / "paper", limit=4, metric="log_loss")
 
     assert all(0 < one.score < 3 * math.log(5) for one in findings.results)
     assert findings.results[0].score != findings.results[1].score

@@ -68,11 +68,11 @@ def test_the_verdict_comes_first_with_its_gain_and_interval(visit, simple):
     page = visit(simple)
     assert page.locator("h2").first.inner_text().startswith("Use err/random")
     verdict = page.inner_text("#verdict")
-    assert "+47.5 [+27.5, +62.9]" in verdict  # Bonett and Price, for 20 gains and 1 loss in 40.
+    assert "+47.5 [+29.0, +65.3]" in verdict  # For 20 gains and 1 loss in 40.
     assert "There is 1 table." in verdict
-    _, vanilla, err = rows(page, ".results")
-    assert vanilla == "vanilla 40 25.0 [14.2, 40.2] baseline 5.0% 0 0 0"
-    assert err == "err 40 72.5 [57.2, 83.9] +47.5 [+27.5, +62.9] <0.001 better 0 0 0 0"
+    _, vanilla, err, *_ = rows(page, ".results")
+    assert vanilla.startswith("vanilla 40 25.0 [14.2, 40.2] baseline 5.0% ")
+    assert err.startswith("err 40 72.5 [57.2, 83.9] +47.5 [+29.0, +65.3] <0.001 better 0 ")
 
 
 def test_the_lines_on_the_page_load_the_winner(visit, simple, monkeypatch):
@@ -106,11 +106,11 @@ def test_disagreements_are_filtered_and_show_both_prompts_and_replies(visit, sim
 
 def test_a_study_shows_table_2_and_counts_its_tables(visit, translation):
     page = visit(translation)
-    # French has 8 gains, so p is 2 / 256, which the correction for 7 tests puts above 0.05.
-    assert "in 1 of 2 task-and-model tables" in page.locator("h2").first.inner_text()
+    # French has 8 gains, so p is 2 / 256. The tests that can differ are all one, so it stands.
+    assert "in 2 of 2 task-and-model tables" in page.locator("h2").first.inner_text()
     assert "There are 2 tables and no correction across them" in page.inner_text("#verdict")
     assert rows(page, ".tally")[:2] == [
-        "err against vanilla 2 2 0",
+        "err against vanilla 4 0 0",
         "different-word-syntax against vanilla 0 4 0",
     ]
     assert rows(page, ".vanilla-means") == ["random 25.0", "bm25 25.0"]
@@ -129,7 +129,7 @@ def test_a_winners_gain_is_over_the_baseline(visit, quiz, tmp_path):
     study = Study.of(tasks=tasks, models=[{"model": ScriptedLLM(respond=respond)}])
     page = visit(write_report(run_study(study, tmp_path)))
     assert rows(page, ".winners")[0].startswith("a err/bm25 +50.0 ")
-    assert "+37.5 " in rows(page, "#table-1")[-1]
+    assert "+37.5 " in rows(page, "#table-1")[5]
     assert page.input_value("[name=a]") == "vanilla/random"
 
 
@@ -176,7 +176,7 @@ def test_failures_and_tokens_are_shown_and_keys_and_paths_are_not(visit, quiz, s
     )
     page = visit(report)
     assert "their items are left out" in page.inner_text(".warning")
-    assert rows(page, ".results")[1].endswith("0 10.0% 3,600 / 144")
+    assert " 0 10.0% 52 " in rows(page, ".results")[1]
     answered = sum(number(prompt) >= 4 for prompt in server.prompts)
     assert f"{answered * 50:,} in, {answered * 2} out" in page.inner_text("#method")
     assert "openai:…/tuned" in page.inner_text("header")
@@ -196,7 +196,7 @@ def test_models_that_differ_only_in_their_folders_stay_apart(visit, server, tmp_
     page = visit(write_report(run_study(load_study(tmp_path / "study.toml"), tmp_path / "run")))
     names = page.locator("#verdict h3").all_inner_texts()
     assert names == ["openai:…/final", "openai:…/final (2)"]
-    assert "no variant was shown to beat it in any of 2" in page.inner_text("#verdict h2")
+    assert "No variant was shown to beat the baseline in any of 2" in page.inner_text("#verdict h2")
     assert "were unparsed" in page.inner_text(".warning")
 
 

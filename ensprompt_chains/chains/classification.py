@@ -3,43 +3,43 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from langchain_core.embeddings import Embeddings
-from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import get_config_list, set_config_context
 
+from ensprompt_chains.chains.classifier_parts import (
+    AnyModel,
+    Examples,
+    embeddings_for,
+    rows_for,
+    scorer_for,
+    settings_of,
+    targets_in,
+    with_separator,
+)
 from ensprompt_chains.chains.pool_file import read_pool, write_pool
 from ensprompt_chains.chains.recipe import Prompt, Recipe
 from ensprompt_chains.classification.classifier import Classifier
 from ensprompt_chains.classification.decision import Decision
-from ensprompt_chains.classification.label_sets import are_label_sets, separator_to_keep
+from ensprompt_chains.classification.label_sets import are_label_sets
 from ensprompt_chains.classification.prompting import default_layout
-from ensprompt_chains.classification.rows import Row, example_rows, fields_for, input_row
-from ensprompt_chains.classification.scorer import Scorer
+from ensprompt_chains.classification.rows import Row, fields_for, input_row
 from ensprompt_chains.classification.settings import ClassifierSettings, TargetKind
 from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
 from ensprompt_chains.files import as_examples, read_examples
-from ensprompt_chains.files.columns import value_at
-from ensprompt_chains.models.backend import Backend, Model
-from ensprompt_chains.models.registry import backend_for, create_model, split_at_model
-from ensprompt_chains.selectors.adapters import ListedExamples
-from ensprompt_chains.selectors.base import Example
-from ensprompt_chains.selectors.embedding import load_embeddings
 
 if TYPE_CHECKING:
     from langchain_core.decisions import BaseDecisionModel
 
 Input = str | Mapping[str, Any]
-Examples = Iterable[Mapping[str, Any]]
-AnyModel = Model | Backend | str | None
 Configs = RunnableConfig | list[RunnableConfig] | None
 
 _INPUTS_PER_STEP = 256
@@ -79,7 +79,7 @@ def classification_chain(
     )
     input_keys, target = fields_for(examples, input_keys, target)
     if kind is None:
-        kind = "label_set" if are_label_sets(_targets(examples, target), target) else "label"
+        kind = "label_set" if are_label_sets(targets_in(examples, target), target) else "label"
     settings = _settings(
         input_keys=input_keys,
         target=target,
@@ -120,20 +120,22 @@ class ClassificationChain(Runnable[Input, Decision]):
         embeddings: Embeddings | str | None = None,
     ) -> Self:
         """Fit the classifier of a recipe. `embeddings` replaces those that it names."""
-        recipe = _with_separator(recipe, examples := list(examples))
-        settings = _settings_of(recipe)
+        recipe = with_separator(recipe, examples := list(examples))
+        settings = settings_of(recipe)
         if isinstance(embeddings, str):
             settings = settings.model_copy(update={"embeddings": embeddings})
-        rows, scorer = _rows(recipe, examples), _scorer(recipe, model, prompt)
-        return cls(recipe, Classifier.fit(rows, settings, _embeddings(recipe, embeddings), scorer))
+        rows, scorer = rows_for(recipe, examples), scorer_for(recipe, model, prompt)
+        return cls(
+            recipe, Classifier.fit(rows, settings, embeddings_for(recipe, embeddings), scorer)
+        )
 
     @staticmethod
     def calls_to_fit(
         recipe: Recipe, examples: Examples, model: AnyModel, *, prompt: Prompt | None = None
     ) -> int:
         """How many prompts `fit` will have the model score."""
-        recipe = _with_separator(recipe, examples := list(examples))
-        rows, scorer = _rows(recipe, examples), _scorer(recipe, model, prompt)
+        recipe = with_separator(recipe, examples := list(examples))
+        rows, scorer = rows_for(recipe, examples), scorer_for(recipe, model, prompt)
         return len(scorer.over(rows).rows_to_ask(rows)[0]) if scorer else 0
 
     @classmethod
@@ -148,14 +150,16 @@ class ClassificationChain(Runnable[Input, Decision]):
         refit: bool = False,
     ) -> Self:
         """What `load_chain` does with a classifier's recipe. One that is not fitted is fitted."""
-        settings = _settings_of(recipe)
+        settings = settings_of(recipe)
         if recipe.pool is None:
             raise InputError('The recipe names no examples. Add "pool": "examples.csv".')
         examples = read_pool(folder / recipe.pool, (*settings.input_keys, settings.target))
         if refit or settings.calibration is None:
             return cls.fit(recipe, examples, model, prompt=prompt, embeddings=embeddings)
-        rows, scorer = _rows(recipe, examples), _scorer(recipe, model, prompt)
-        return cls(recipe, restore(folder, rows, settings, _embeddings(recipe, embeddings), scorer))
+        rows, scorer = rows_for(recipe, examples), scorer_for(recipe, model, prompt)
+        return cls(
+            recipe, restore(folder, rows, settings, embeddings_for(recipe, embeddings), scorer)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a recipe for `load_chain`, with its examples and arrays beside it."""
@@ -199,7 +203,7 @@ class ClassificationChain(Runnable[Input, Decision]):
 
     def upsert_example(self, example: Mapping[str, Any]) -> None:
         """Add an example, in place of any with the same input. Its label may be new."""
-        [row] = _rows(self._recipe, [example])
+        [row] = rows_for(self._recipe, [example])
         with _editing:
             self._classifier = self._classifier.edited(row.key, row)
 
@@ -296,61 +300,3 @@ class ClassificationChain(Runnable[Input, Decision]):
 
 def _settings(**options: Any) -> ClassifierSettings:
     return validated("The classifier", ClassifierSettings, options)
-
-
-def _settings_of(recipe: Recipe) -> ClassifierSettings:
-    if recipe.classifier is None:
-        raise InputError('The recipe has no "classifier" section. Build it with `load_chain`.')
-    return recipe.classifier
-
-
-def _rows(recipe: Recipe, examples: Examples) -> list[Row]:
-    settings = _settings_of(recipe)
-    return example_rows(
-        examples, settings.input_keys, settings.target, settings.kind, settings.separator
-    )
-
-
-def _targets(examples: Examples, target: str) -> list[Any]:
-    return [value_at(example, target) for example in examples]
-
-
-def _with_separator(recipe: Recipe, examples: Examples) -> Recipe:
-    """It is kept, so that an example added later is split as the first ones were."""
-    settings = _settings_of(recipe)
-    if settings.kind == "label" or settings.separator:
-        return recipe
-    separator = separator_to_keep(_targets(examples, settings.target), settings.target)
-    settings = settings.model_copy(update={"separator": separator})
-    return recipe.model_copy(update={"classifier": settings})
-
-
-def _embeddings(recipe: Recipe, given: Embeddings | str | None) -> Embeddings | None:
-    embeddings = _settings_of(recipe).embeddings if given is None else given
-    return load_embeddings(embeddings) if isinstance(embeddings, str) else embeddings
-
-
-def _scorer(recipe: Recipe, model: AnyModel, prompt: Prompt | None) -> Scorer | None:
-    if model is None:
-        return None
-    if isinstance(model, str):
-        model = create_model(model)
-    if not isinstance(model, Backend):
-        split_at_model(model)  # Refuses what is no Runnable.
-        model = backend_for(model)
-    settings = _settings_of(recipe)
-    if settings.shots == "prompt" and not isinstance(prompt, BasePromptTemplate):
-        raise InputError("This classifier needs its own prompt template, as prompt=your_prompt.")
-    if recipe.layout is None and prompt is None:
-        layout = default_layout(settings.input_keys, settings.target, None, settings.kind)
-        recipe = recipe.model_copy(update={"layout": layout})
-
-    def build(examples: list[Example]) -> Prompt:
-        if prompt is not None and settings.shots == "prompt":
-            return prompt
-        if settings.shots != "selection":
-            return recipe.build(ListedExamples(examples), prompt=prompt)
-        selector = recipe.selection.build(examples) if recipe.selection else None
-        return recipe.build(selector, prompt=prompt)
-
-    return Scorer(model, settings, build)

@@ -194,6 +194,7 @@ def run_instant(replies, out):
         examples=tickets(10**7, 10**7 + 1000),
         formats="vanilla,err,word-syntax,single-random,single-example",
         selectors="random,bm25",
+        embeddings="none",
         out=out,
     )
     assert sum(result.n for result in findings.results) == replies

@@ -12,5 +12,5 @@ model = load_model("huggingface:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens
 tuning = tune(tickets, model, budget=100, k=[2, 4], out="runs/tuned")
 print(tuning, end="\n\n")
 
-chain = load_chain(tuning.recipe, model)
-print("The chain answers:", chain.invoke("I was charged twice this month."))
+answer = load_chain(tuning.recipe, model).invoke("I was charged twice this month.")
+print("The chain answers:", answer.label if tuning.chosen.is_classifier else answer)

@@ -7,7 +7,7 @@ from evaluators import compare
 
 model = load_model("huggingface:HuggingFaceTB/SmolLM2-135M-Instruct")
 # Eight items keep this quick, but can show very little. Drop `limit` for a real test.
-findings = compare("demo", model, limit=8, out="runs/tickets")
+findings = compare("demo", model, selectors=["random", "bm25"], limit=8, out="runs/tickets")
 print(findings, end="\n\n")
 
 table = findings.tables[0]

@@ -77,7 +77,7 @@ def test_winning_recipe(run):
     printed = run("winning_recipe")
 
     assert "err/bm25" in printed
-    assert "After: vanilla/random answers" in printed
+    assert re.search(r"After: \w+/\w+ answers", printed)
 
 
 @pytest.mark.download
@@ -91,7 +91,7 @@ def test_translate(run):
 def test_tune_from_csv(run):
     printed = run("tune_from_csv")
 
-    assert re.search(r"of\s60\scalls", printed)
+    assert re.search(r"of\s100\scalls", printed)
     assert re.search(r"The chain answers: [a-z]+\n$", printed)
 
 

@@ -12,12 +12,19 @@ import json
 import os
 import struct
 from base64 import b64encode
+from contextlib import suppress
+from functools import cache
 from typing import ClassVar, NamedTuple
 from zlib import crc32
 
 from scripted_server import Raw, ScriptedServer, completion, error
 
 from ensprompt_chains import load_model
+
+with suppress(ImportError):  # Each Bedrock client would parse megabytes of the same JSON.
+    from botocore.loaders import JSONFileLoader
+
+    JSONFileLoader.load_file = staticmethod(cache(JSONFileLoader().load_file))
 
 KEY = "k3y-for-the-test-server"
 _PREFIXES = ("OPENAI_", "AZURE_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_", "OLLAMA_")

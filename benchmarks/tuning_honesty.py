@@ -16,7 +16,12 @@ from ensprompt_chains import load_recipe
 from evaluators import tune
 
 ROWS = [{"text": f"item{i}", "answer": ("yes", "no")[i % 2]} for i in range(400)]
-PROMPTS = {"selectors": ["fixed", "random", "bm25"], "k": [2, 4], "seeds": [0]}
+PROMPTS = {
+    "selectors": ["fixed", "random", "bm25"],
+    "k": [2, 4],
+    "seeds": [0],
+    "embeddings": "none",
+}
 
 
 class Simulated(LLM):

@@ -39,7 +39,11 @@ NOT_OFFLINE = re.compile(r"huggingface:|de-en|gsm8k|paper/|benchmarks/|--ray|--b
 HUB_MODEL = re.compile(r'[(=]\s*"huggingface:|EmbeddingExampleSelector[.(]')
 NEED_A_PARSER = ("syntax", "large-pools", "translate")
 APP = "from langchain_core.runnables import RunnableLambda as R\nchain = R(lambda _: 'billing')"
-SMALL = {"limit=20": "limit=2", "--limit 100": "--limit 2"}
+SMALL = {
+    "limit=20": "limit=2",
+    "--limit 100": "--limit 2",
+    'out="runs/own"': 'out="runs/own", limit=2',
+}
 
 
 def blocks(page):

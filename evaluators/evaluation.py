@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from langchain_core.runnables import Runnable
 
 from ensprompt_chains import InputError, ModelError
@@ -16,7 +15,6 @@ from evaluators.execution.cells import chain_cell
 from evaluators.execution.runner import open_runner
 from evaluators.results.baseline import Baseline, Outcomes
 from evaluators.results.findings import Findings
-from evaluators.results.scoring import with_worst_scores
 from evaluators.results.tables import Summary
 from evaluators.study.run import run_study
 from evaluators.study.spec import Study, models_from
@@ -62,14 +60,11 @@ def evaluate(
     cell = chain_cell(loaded, "chain", chain, concurrency=concurrency)
     with open_runner(None if out is None else Path(out), [loaded]) as runner:
         findings, (scored,) = runner.run([cell])
-        (statistics,) = with_worst_scores([scored.statistics])
-        answered = sorted(scored.answers)
         metric = runner.scorer(loaded).metric
-        values = metric.aggregate(statistics[answered], 1)
     (table,), (result,) = findings.tables, findings.results
     if result.pending:
         raise ModelError(f"Too many calls failed in a row. The first: {scored.first_error}")
-    scores = dict(zip(answered, np.ravel(values).tolist(), strict=True))
+    scores = table.outcomes.cells[result.name][0].item_scores(metric.aggregate)
     answers = scored.answers | {i: ModelError(error) for i, error in scored.errors.items()}
     return Evaluation(
         **{one.name: getattr(result, one.name) for one in fields(Summary)},

@@ -12,6 +12,7 @@ from evaluators.results.baseline import Baseline
 from evaluators.results.regression import RegressionTest, regression_test
 from evaluators.results.scoring import with_worst_scores
 from evaluators.results.text import figure, interval
+from evaluators.tasks.task import question_numbers
 from evaluators.terminal import printable
 
 _MAX_LISTED = 20
@@ -38,14 +39,13 @@ def assert_not_worse(
     saved = Baseline.read(Path(path)).paired_with(outcomes)
     answered = np.flatnonzero(~np.isnan(outcomes.statistics).any(1))
     before, after = _with_failures_scored(saved, outcomes.statistics)
-    numbers: dict[tuple[str, ...], int] = {}
-    questions = (outcomes.items[i].question(outcomes.input_keys) for i in answered.tolist())
+    items = [outcomes.items[i] for i in answered.tolist()]
     test = regression_test(
         before[answered],
         after[answered],
         margin,
         aggregate=outcomes.metric.merit,
-        clusters=[numbers.setdefault(question, len(numbers)) for question in questions],
+        clusters=question_numbers(items, outcomes.input_keys),
     )
     faults = len(saved) - len(answered)
     is_share = outcomes.metric.is_share

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from os.path import commonprefix
 from string import ascii_uppercase
 from typing import Any
@@ -29,13 +30,10 @@ class LabelTexts:
                 f"Probabilities need a closed set of answers and no CoT, which {task.name} does "
                 "not have. Use another metric."
             )
-        key, rows = (
-            task.answer_key or "",
-            zip(task.labelled_examples, range(_SAMPLE_SIZE), strict=False),
-        )
+        key, rows = task.answer_key or "", islice(task.labelled_examples, _SAMPLE_SIZE)
         answers = [*(one.target for one in task.items), *(task.labels or ())]
         self._written = {one: one for one in answers}
-        self._written |= {task.canonical(row[key]): str(row[key]) for row, _ in rows if key in row}
+        self._written |= {task.canonical(row[key]): str(row[key]) for row in rows if key in row}
         if task.kind == "yes_no":
             self._written = {"yes": "yes", "no": "no"} | self._written
         self._is_bracketed = any(one.startswith("(") for one in self._written.values())

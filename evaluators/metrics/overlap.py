@@ -67,6 +67,13 @@ def part_scores(predictions: Iterable[Prediction]) -> list[PartScore]:
     for answer, target in map(compared_parts, predictions):
         for counts, parts in ((right, answer & target), (given, answer), (wanted, target)):
             counts.update(name for name, _ in parts.elements())
+    return scores_from_counts(right, given, wanted)
+
+
+def scores_from_counts(
+    right: Counter[str], given: Counter[str], wanted: Counter[str]
+) -> list[PartScore]:
+    """From how often each part was right, in an answer, and in a target. The commonest first."""
     return [
         PartScore(
             name,

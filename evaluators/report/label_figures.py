@@ -28,7 +28,7 @@ def label_figure(table: Table) -> Figure:
 def _by_label(axes: Axes, outcomes: LabelOutcomes) -> None:
     every = outcomes.by_label
     shown = every[:_MAX_LABELS]
-    names = [textwrap.shorten(printable(one.label), 28, placeholder="…") for one in shown]
+    names = [textwrap.shorten(printable(one.name), 28, placeholder="…") for one in shown]
     axes.barh(range(len(shown)), [one.f1 for one in shown], tick_label=names, color=_COLOUR)
     axes.invert_yaxis()
     axes.grid(axis="x")

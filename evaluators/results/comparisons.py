@@ -22,7 +22,7 @@ from evaluators.results.tables import (
     Verdict,
 )
 from evaluators.store.rows import Reporting
-from evaluators.tasks.task import Item
+from evaluators.tasks.task import Item, question_numbers
 
 #: Past this share of the items, faults of the service could have decided the outcome.
 MAX_LEFT_OUT = 0.1
@@ -40,9 +40,7 @@ def tabulate(
     """The table for one task. The reference rows are among the cells."""
     variants = [one for one in cells if not one.cell.row.is_reference]
     task, outcomes = variants[0].cell.task, _outcomes(cells, items, metric)
-    numbers: dict[tuple[str, ...], int] = {}
-    questions = (items[i].question(task.input_keys) for i in outcomes.shared)
-    clusters = [numbers.setdefault(question, len(numbers)) for question in questions]
+    clusters = question_numbers((items[i] for i in outcomes.shared), task.input_keys)
     lost = {i for one in variants for i in one.errors if i not in one.answers}
     is_inconclusive = len(lost) > MAX_LEFT_OUT * (len(lost) + len(outcomes.shared))
 
@@ -73,7 +71,7 @@ def tabulate(
         ),
         advice=judge.advise(results[0], tested),
         cheapest=judge.cheapest(reporting.margin),
-        notes=notes_on(variants, repeats=len(outcomes.shared) - len(numbers)),
+        notes=notes_on(variants, repeats=len(clusters) - len(set(clusters))),
         outcomes=outcomes,
     )
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from evaluators.results.scoring import Usage
 from evaluators.results.tables import Table
 
@@ -17,9 +15,7 @@ def item_rows(table: Table) -> Iterator[dict[str, Any]]:
     for result in table.results:
         for cell in table.outcomes.cells[result.name]:
             about = {"task": table.task, "model": result.model, "variant": result.variant}
-            scored = sorted(cell.answers)
-            values: Any = table.outcomes.aggregate(cell.statistics[scored], 1) if scored else []
-            scores = dict(zip(scored, np.ravel(values).tolist(), strict=True))
+            scores = cell.item_scores(table.outcomes.aggregate)
             for i in sorted(cell.answers.keys() | cell.errors.keys()):
                 yield {
                     **about,

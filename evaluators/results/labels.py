@@ -8,17 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evaluators.metrics.overlap import PartScore, scores_from_counts
+
 _BINS = 10
-
-
-class LabelScore(NamedTuple):
-    label: str
-    #: How many items have this target.
-    items: int
-    #: None for a label that was never the answer.
-    precision: float | None
-    recall: float | None
-    f1: float
 
 
 class CalibrationBin(NamedTuple):
@@ -37,21 +29,12 @@ class LabelOutcomes:
     probabilities: Sequence[Mapping[str, float] | None]
 
     @property
-    def by_label(self) -> list[LabelScore]:
+    def by_label(self) -> list[PartScore]:
         """The weakest first."""
         wanted, given = Counter(self.targets), Counter(filter(None, self.answers))
         right = Counter(a for a, b in zip(self.targets, self.answers, strict=True) if a == b)
-        scores = [
-            LabelScore(
-                label,
-                wanted[label],
-                right[label] / given[label] if given[label] else None,
-                right[label] / wanted[label] if wanted[label] else None,
-                2 * right[label] / (wanted[label] + given[label]),
-            )
-            for label in sorted(wanted | given)
-        ]
-        return sorted(scores, key=lambda one: one.f1)
+        scores = scores_from_counts(right, given, wanted)
+        return sorted(scores, key=lambda one: (one.f1, one.name))
 
     @property
     def confusions(self) -> list[tuple[tuple[str, str | None], int]]:

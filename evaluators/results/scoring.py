@@ -16,6 +16,7 @@ from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.answers.output_parser import ReplyParser
 from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.metrics.named import is_custom
+from evaluators.results.statistics import Aggregate
 from evaluators.results.structured import structured_answer
 from evaluators.store.database import Store
 from evaluators.store.keys import to_json
@@ -53,6 +54,12 @@ class ScoredCell:
     @property
     def first_error(self) -> str | None:
         return next(iter(self.errors.values()), None)
+
+    def item_scores(self, aggregate: Aggregate) -> dict[int, float]:
+        """By position, for the items that have an outcome."""
+        scored = sorted(self.answers)
+        values = np.ravel(aggregate(self.statistics[scored], 1)).tolist() if scored else []
+        return dict(zip(scored, values, strict=True))
 
 
 @dataclass(frozen=True)

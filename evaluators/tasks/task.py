@@ -1,6 +1,6 @@
 """A task: its test items, its sources of examples, and the variants that can be made of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -146,6 +146,12 @@ class Item(NamedTuple):
 
 def question_of(row: Mapping[str, Any], keys: Sequence[str]) -> tuple[str, ...]:
     return tuple(comparable(row.get(key)) for key in keys or row)
+
+
+def question_numbers(items: Iterable[Item], keys: Sequence[str]) -> list[int]:
+    """A number for each item, which its repeats share."""
+    numbers: dict[tuple[str, ...], int] = {}
+    return [numbers.setdefault(item.question(keys), len(numbers)) for item in items]
 
 
 def sampled(items: list[Item], limit: int | None, seed: int) -> list[Item]:

@@ -20,7 +20,7 @@ from evaluators.terminal import columns, progress_bar
 #: From, to. T is the prompt's last token.
 LINKS = ("group A, noun A", "group B, noun A", "group B, noun B", "T, noun A", "T, noun B")
 _UNIT = 1e-4
-_TWO_NOUNS = [name for name, one in FORMATS.items() if one.headings == "per-group"]
+_TWO_NOUNS = [name for name, one in FORMATS.items() if one.headings == "per-group" and one.nouns]
 
 
 @dataclass(frozen=True)

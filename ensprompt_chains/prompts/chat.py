@@ -173,11 +173,11 @@ def _prepend_text(text: str, turns: Sequence[BaseMessage]) -> Sequence[BaseMessa
 def _with_one_lead_in(prompt: Any) -> Any:
     """Move the lead-in from the few-shot parts of a chat prompt to where the question is."""
     last = few_shot_parts(prompt)[-1]
-    if not last.grouping.format.lead_in or not last.lead_in:
+    if not (lead_in := last.grouping.format.lead_in_line(last.lead_in)):
         return prompt
     is_text = isinstance(last, StringFewShot)
     asks = last.asks_question() if is_text else last.suffix  # A suffix may be more instructions.
-    moved = None if asks else _lead_in_question(prompt, last.lead_in, after_examples=is_text)
+    moved = None if asks else _lead_in_question(prompt, lead_in, after_examples=is_text)
     keeper = last if moved is None and (asks or is_text) else None
     return map_few_shot(
         lambda part: part if part is keeper else part.replace(lead_in=""),

@@ -204,7 +204,7 @@ class EnsembleTemplate(SelectingTemplate):
                 grouping.arrange(kept, text, taken),
                 self._format_example,
                 instruction=prefix if has_prefix else None,
-                lead_in=self.lead_in if grouping.format.lead_in and self._shows_lead_in() else "",
+                lead_in=grouping.format.lead_in_line(self.lead_in if self._shows_lead_in() else ""),
                 query=suffix if has_suffix else None,
                 separators=separators,
             )

@@ -25,10 +25,18 @@ class Format:
     nouns: tuple[str, ...] | Literal["per-input", "per-seed"] = ()
     qualifier: str = "similar"
     heading: str = "Examples with {qualifier} {noun}:"
-    lead_in: bool = True
+    #: True for the template's own line, or else a line to put in its place.
+    lead_in: bool | str = True
+
+    def lead_in_line(self, own: str) -> str:
+        """The line before the input. A template whose own is empty gets none."""
+        return own and (own if self.lead_in is True else self.lead_in or "")
 
 
-# Tang, Wang, Sun and Wu (arXiv 2408.08780), except for err-fixed.
+# Not "---" or "###": a reply ends at a line that the format adds, and Markdown has those.
+_DELIMITER = "====="
+
+# Tang, Wang, Sun and Wu (arXiv 2408.08780), except for the last two.
 FORMATS = {
     "vanilla": Format("none", lead_in=False),
     "word-syntax": Format("per-group", ("words", "syntax")),
@@ -40,6 +48,7 @@ FORMATS = {
     "single-example": Format("one", heading="Examples:"),
     "vanilla-lead-in": Format("none"),
     "err-fixed": Format("per-group", "per-seed"),
+    "delimiters": Format("per-group", heading=_DELIMITER, lead_in=_DELIMITER),
 }
 
 
@@ -86,7 +95,7 @@ class Grouping:
             chosen = replace(chosen, nouns=nouns or chosen.nouns, qualifier=qualifier)
         if groups is not None and groups < 1:
             raise InputError(f"groups is {groups}. Ask for at least one.")
-        if chosen.headings == "per-group" and isinstance(chosen.nouns, tuple):
+        if chosen.headings == "per-group" and isinstance(chosen.nouns, tuple) and chosen.nouns:
             if groups not in (None, len(chosen.nouns)):
                 raise InputError(
                     f"{groups} groups need {groups} nouns, not {list(chosen.nouns)}. "
@@ -125,7 +134,7 @@ class Grouping:
             parts = [[example for part in parts for example in part]]
         if chosen.headings == "none":
             return [Group(part) for part in parts if part]
-        nouns: Sequence[str] = chosen.nouns or [""]
+        nouns: Sequence[str] = chosen.nouns or [""] * len(parts)
         if isinstance(nouns, str):
             text = text if nouns == "per-input" else ""
             nouns = random_nouns(len(parts), seed=self.seed, text=text, taken=taken)

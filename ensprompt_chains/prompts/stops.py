@@ -106,7 +106,7 @@ def _added_lines(prompt: Any) -> list[str]:
     if isinstance(prompt, EnsembleTemplate):
         lines += [
             prompt.grouping.heading_start,
-            prompt.lead_in if prompt.grouping.format.lead_in else "",
+            prompt.grouping.format.lead_in_line(prompt.lead_in),
         ]
     return [line for line in lines if line]
 

@@ -11,7 +11,9 @@ SELECTIONS = ("random", "bm25", "polynomial", "bm25+polynomial", "polynomial+bm2
 
 def test_the_translation_studies_cover_the_papers_nine_formats():
     main, ablation = load_study("paper/translation"), load_study("paper/ablation")
-    assert len({*main.formats, *ablation.formats} & FORMATS.keys() - {"err-fixed"}) == 9
+    assert (
+        len({*main.formats, *ablation.formats} & FORMATS.keys() - {"err-fixed", "delimiters"}) == 9
+    )
     for study in (main, ablation):
         assert (study.selectors, len(study.seeds), study.k) == (SELECTIONS, 3, (4,))
         assert {(task.metric, task.distinct) for task in study.tasks} == {("comet", False)}

@@ -95,7 +95,7 @@ def test_roles_alternate_beside_a_system_message_and_history(name, whole):
     messages = prompt.invoke(inputs).to_messages()
 
     assert [one.type for one in messages] == ["system", *["human", "ai"] * 5, "human"]
-    assert messages[-1].content.startswith("Consider") == (whole and name != "vanilla")
+    assert messages[-1].content.startswith(("Consider", "=====")) == (whole and name != "vanilla")
     assert prompt.input_variables == ["q", "tone"]
     assert (messages == app_prompt(stock).invoke(inputs).to_messages()) == (
         name == "vanilla" or (name == "vanilla-lead-in" and not whole)

@@ -91,6 +91,19 @@ def test_best_last_orders_examples_alike_in_every_format(name):
     assert re.findall(r"Q: q(\d)", prompt.format(q="x")) == ["2", "1", "4", "3"]
 
 
+@pytest.mark.parametrize("groups", [1, 2, 3])
+def test_delimiters_stand_where_err_has_words(groups):
+    err, delimited = (
+        EnsemblePromptTemplate(examples=EXAMPLES, format=name, groups=groups, **PARTS).format(q="x")
+        for name in ("err", "delimiters")
+    )
+
+    assert re.subn("Examples with similar .*|Consider the following input.", "=====", err) == (
+        delimited,
+        groups + 1,
+    )
+
+
 def test_each_concatenated_selector_gets_its_own_heading():
     parts = [BM25ExampleSelector.from_examples(EXAMPLES, k=k) for k in (1, 2, 1)]
     prompt = ERRPromptTemplate(example_selector=ConcatenatedExampleSelector(parts), **PARTS)

@@ -51,7 +51,7 @@ def score(task, experiment, model, format, seed):
     with open_runner(None, [task]) as runner:
         (table,) = runner.run(cells)[0].tables
     (result,) = table.results
-    assert result.n == len(task.items) and not result.rejected, result
+    assert (result.n, result.rejected) == (len(task.items), 0), result
     return {
         "statistics": table.outcomes.statistics[result.name].round(5).tolist(),
         "unparsed": result.unparsed,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from langchain_core.prompt_values import StringPromptValue
-from llama_server import PROGRAM, llama_server
+from llama_server import PROGRAM, llama_server, write_gguf
 
 from ensprompt_chains import ModelError, load_model
 from ensprompt_chains.models.faults import fault_of
@@ -29,7 +29,9 @@ def checkpoint():
 
 @pytest.fixture(scope="module")
 def model(checkpoint, tmp_path_factory):
-    with llama_server(checkpoint, tmp_path_factory.mktemp("llama")) as url:
+    model = tmp_path_factory.mktemp("llama") / "model.gguf"
+    write_gguf(checkpoint, model)
+    with llama_server(model, "--ctx-size", "4096", "--threads", "1", "--no-warmup") as url:
         yield load_model("openai:smollm", base_url=url, max_tokens=16, max_retries=0)
 
 

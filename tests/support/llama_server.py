@@ -15,7 +15,7 @@ PROGRAM = shutil.which("llama-server", path=Path(sys.executable).parent) or shut
 )
 
 
-def write_gguf(folder, path):
+def write_gguf(folder, path, *, bfloat16=False):
     import gguf
     from safetensors.torch import load_file
 
@@ -57,7 +57,10 @@ def write_gguf(folder, path):
             # llama.cpp rotates neighbouring dimensions, and transformers the two halves.
             halves = weights.reshape(count, 2, -1, weights.shape[1])
             weights = halves.swapaxes(1, 2).reshape(weights.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)
+        kinds = gguf.GGMLQuantizationType
+        kind = kinds.BF16 if bfloat16 and weights.ndim == 2 else kinds.F32
+        own_name = names.get_name(name, try_suffixes=[".weight"])
+        writer.add_tensor(own_name, gguf.quantize(weights, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -65,15 +68,14 @@ def write_gguf(folder, path):
 
 
 @contextmanager
-def llama_server(checkpoint, work):
-    """Yields the base URL. The model file and the log go in the folder `work`."""
-    model, log = work / "model.gguf", work / "log"
-    write_gguf(checkpoint, model)
+def llama_server(model, *options, program=PROGRAM):
+    """Yields the base URL. The log goes beside the model file."""
+    log = model.with_suffix(".log")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         host, port = probe.getsockname()
-    command = [PROGRAM, "--model", model, "--host", host, "--port", str(port), "--offline"]
-    command += ["--ctx-size", "4096", "--threads", "1", "--no-warmup"]
+    command = [program, "--model", model, "--host", host, "--port", str(port), "--offline"]
+    command += options
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
         try:
             for _ in range(600):
@@ -84,4 +86,3 @@ def llama_server(checkpoint, work):
             yield f"http://{host}:{port}/v1"
         finally:
             server.kill()
-            model.unlink()

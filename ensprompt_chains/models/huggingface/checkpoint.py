@@ -23,6 +23,7 @@ from ensprompt_chains.errors import (
     look_up,
     unknown,
 )
+from ensprompt_chains.models.huggingface.kernels import has_fast_bfloat16
 from ensprompt_chains.models.huggingface.sequence import TEMPLATE_OPTIONS, Settings
 from ensprompt_chains.progress import without_loading_bars
 
@@ -205,9 +206,13 @@ def _check_present(device: torch.device) -> None:
 
 
 def _fitting_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:
-    """Half precision on an accelerator: the checkpoint's own kind, or else the safer bfloat16."""
+    """Half precision on an accelerator: the checkpoint's own kind, or else the safer bfloat16.
+
+    A CPU takes bfloat16 only where that is faster and rounds no weight.
+    """
     if device.type == "cpu":
-        return torch.float32
+        is_native = config.dtype == torch.bfloat16 and has_fast_bfloat16()
+        return torch.bfloat16 if is_native else torch.float32
     lacks_bfloat16 = device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
     return torch.float16 if lacks_bfloat16 or config.dtype == torch.float16 else torch.bfloat16
 

@@ -4,6 +4,9 @@ Each kernel is tried when a model loads. If it is missing, raises or disagrees w
 code, the model keeps the stock code.
 """
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any, cast
 
@@ -17,10 +20,14 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 SHARED_PREFIX_ATTENTION = "shared_prefix_sdpa"
 TYPICAL_ROWS = 64
+_MADV_PAGEOUT = 21
+_STOCK_MODULES = ("torch.nn.modules.", "transformers.models.", "transformers.activations")
+
+Product = Callable[[torch.Tensor], torch.Tensor]
 
 # Kept outside the layers, since a packed tensor cannot be copied or saved. Each is held with
 # the version of the weights that it was made from, as training changes them in place.
-_packed: MutableMapping[torch.Tensor, tuple[int, torch.Tensor]] = WeakTensorKeyDictionary()
+_packed: MutableMapping[torch.Tensor, tuple[int, Product]] = WeakTensorKeyDictionary()
 
 
 @torch.inference_mode()
@@ -43,7 +50,7 @@ def install_shared_prefix_attention(model: PreTrainedModel) -> bool:
     AttentionInterface.register(SHARED_PREFIX_ATTENTION, _shared_prefix_attention)
     AttentionMaskInterface.register(SHARED_PREFIX_ATTENTION, ALL_MASK_ATTENTION_FUNCTIONS["sdpa"])
     if (
-        (model.device.type, model.dtype) == ("cpu", torch.float32)
+        model.device.type == "cpu"
         and attention_of(model) == "sdpa"
         and model.is_backend_compatible()  # type: ignore[no-untyped-call]
     ):
@@ -56,7 +63,7 @@ def _shared_prefix_attention(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
+    attention_mask: torch.Tensor,
     *,
     shared_prefix: Sequence[torch.Tensor] = (),
     **kwargs: Any,
@@ -72,42 +79,73 @@ def _shared_prefix_attention(
     # The kernel behind the public function. It also gives the log of the softmax's denominator.
     attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     rows, heads, new, features = query.shape
-    _, groups, columns, _ = key.shape
+    groups = key.shape[1]
     scale = kwargs.get("scaling")
     # Query heads that share a key head become more queries of that head.
     query = query.reshape(rows, groups, -1, features)
 
-    if attention_mask is None:
-        attention_mask = torch.ones(new, columns, dtype=torch.bool).tril(columns - new)
-    bias = torch.where(attention_mask, 0, torch.finfo(query.dtype).min).tile(heads // groups, 1)
+    bias = attention_mask.tile(heads // groups, 1)
     own, own_weight = attend(query, key, value, attn_mask=bias, scale=scale)
 
     prefix_key, prefix_value = shared_prefix[2 * module.layer_idx : 2 * module.layer_idx + 2]
     pooled = query.transpose(0, 1).reshape(1, groups, -1, features)
     shared, shared_weight = (
         part[0].unflatten(1, (rows, -1)).transpose(0, 1)
-        for part in attend(pooled, prefix_key[None], prefix_value[None], scale=scale)
+        for part in attend(pooled, prefix_key, prefix_value, scale=scale)
     )
 
-    output = own.lerp(shared, (shared_weight - own_weight).sigmoid()[..., None])
+    output = own.lerp(shared, (shared_weight - own_weight).sigmoid()[..., None].to(own.dtype))
     return output.reshape(rows, heads, new, -1).transpose(1, 2).contiguous(), None
 
 
-def pack_linear_layers(model: nn.Module) -> None:
-    """Run linear layers on oneDNN, if the CPU allows and memory has room for a second copy.
+def has_fast_bfloat16() -> bool:
+    """Whether the CPU multiplies bfloat16 itself. Others convert it, and are faster in float32."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def is_customized(module: nn.Module) -> bool:
+    """Whether hooks or someone else's code may change what the module computes."""
+    origin = type(module).__module__
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or "forward" in vars(module)
+        or not (origin == __name__ or origin.startswith(_STOCK_MODULES))
+    )
+
+
+def can_pack(layers: Sequence[nn.Linear]) -> bool:
+    """Whether the CPU suits oneDNN, and memory has room for a second copy of the weights."""
+    return bool(
+        layers
+        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and all(_packable(layer.weight) for layer in layers)
+        and sum(layer.weight.nbytes for layer in layers) < psutil.virtual_memory().available / 2
+        and _packing_works(layers[0])
+    )
+
+
+def packed_product(*layers: nn.Linear) -> Product:
+    """The layers' outputs side by side, from one product on oneDNN.
 
     PyTorch rearranges the weights in every call. oneDNN, which it ships, can keep them
     rearranged. The arithmetic is the same.
     """
+    onednn, is_one = torch.ops.mkldnn, len(layers) == 1
+    weight = layers[0].weight if is_one else torch.cat([layer.weight for layer in layers])
+    packed = onednn._reorder_linear_weight(weight.detach(), TYPICAL_ROWS)
+    biases = [layer.bias for layer in layers]
+    bias = biases[0] if is_one or biases[0] is None else torch.cat(biases)
+    for layer in layers:
+        _page_out(layer.weight)
+    return lambda input: onednn._linear_pointwise(input, packed, bias, "none", [], "")
+
+
+def pack_linear_layers(model: nn.Module) -> None:
+    """Run linear layers on oneDNN, where `can_pack`."""
     kinds = (nn.Linear, _PackedLinear)  # A subclass may compute something else.
     layers = [cast(nn.Linear, module) for module in model.modules() if type(module) in kinds]
-    is_faster = (
-        layers
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        and all(_packable(layer.weight) for layer in layers)
-        and sum(layer.weight.nbytes for layer in layers) < psutil.virtual_memory().available / 4
-        and _packing_works(layers[0])
-    )
+    is_faster = can_pack(layers)
     for layer in layers:
         layer.__class__ = _PackedLinear if is_faster else nn.Linear
 
@@ -129,23 +167,27 @@ def _packable(weight: torch.Tensor) -> bool:
 
 @torch.inference_mode()
 def _packing_works(layer: nn.Linear) -> bool:
-    sample = layer.weight[:2]
-    return agrees(lambda: _packed_linear(layer, sample), nn.Linear.forward(layer, sample))
+    sample = layer.weight[:2].clone()
+    expected = nn.Linear.forward(layer, sample)
+    return agrees(lambda: packed_product(layer)(sample), expected)
 
 
-def _packed_linear(layer: nn.Linear, input: torch.Tensor) -> torch.Tensor:
-    weight, onednn = layer.weight, torch.ops.mkldnn
-    version = version_of(weight)
-    if (packed := _packed.get(weight)) is None or packed[0] != version:
-        packed = _packed[weight] = version, onednn._reorder_linear_weight(weight, TYPICAL_ROWS)
-    output = onednn._linear_pointwise(input, packed[1], layer.bias, "none", [], "")
-    return cast(torch.Tensor, output)
+def _page_out(weight: torch.Tensor) -> None:
+    """Let Linux drop the pages that mirror the checkpoint's file. Any use reads them in again."""
+    if sys.platform == "linux":
+        start = weight.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+        length = weight.data_ptr() + weight.nbytes - start
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_PAGEOUT)
 
 
 class _PackedLinear(nn.Linear):
     """Outside inference mode, as in training or stock `generate`, this is a plain layer."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if torch.is_inference_mode_enabled() and _packable(self.weight):
-            return _packed_linear(self, input)
-        return super().forward(input)
+        weight = self.weight
+        if not (torch.is_inference_mode_enabled() and _packable(weight)):
+            return super().forward(input)
+        version = version_of(weight)
+        if (packed := _packed.get(weight)) is None or packed[0] != version:
+            packed = _packed[weight] = version, packed_product(self)
+        return packed[1](input)

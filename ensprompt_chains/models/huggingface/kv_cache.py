@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 from itertools import takewhile
 from operator import eq
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from transformers import Cache, DynamicLayer
 
-# Most replies are far shorter than their limit, so room for them is added as they grow.
-SPARE_COLUMNS = 16
-GROWTH = 1.25
 MAX_CACHED_PROMPTS = 4
 
 
@@ -19,6 +15,57 @@ class Prefix(NamedTuple):
 
     tokens: Sequence[int]
     states: Sequence[torch.Tensor]
+
+
+class RowCache:
+    """Each layer's keys and then values, as (rows, heads, columns, features).
+
+    A row's tokens begin at column 0. It is written in place, where the stock cache copies all
+    that it holds to add a token or to drop a row. It keeps every column even under a sliding
+    window, which the mask applies.
+    """
+
+    def __init__(
+        self, samples: Sequence[torch.Tensor], rows: int, columns: int, *, keys_by_feature: bool
+    ) -> None:
+        """With `keys_by_feature`, one feature of all a row's keys is contiguous in memory."""
+        self._keys_by_feature = keys_by_feature
+        self.states = list(samples)
+        self.rows = self.columns = 0
+        self.resize(rows, columns)
+
+    def resize(self, rows: int, columns: int) -> None:
+        """Keep what fits. Layers move one at a time, so that memory never holds two caches."""
+        kept = slice(min(rows, self.rows)), slice(None), slice(min(columns, self.columns))
+        for number, old in enumerate(self.states):
+            heads, _, features = old.shape[-3:]
+            if self._keys_by_feature and number % 2 == 0:
+                new = old.new_zeros(rows, heads, features, columns).mT
+            else:
+                new = old.new_zeros(rows, heads, columns, features)
+            if self.rows:
+                new[kept] = old[kept]
+            self.states[number] = new
+        self.rows, self.columns = rows, columns
+
+    def prefix(self, row: int, tokens: Sequence[int]) -> Prefix:
+        """A view of a row's first columns, which hold these tokens."""
+        return Prefix(tokens, [states[row, :, : len(tokens)] for states in self.states])
+
+    def copy_in(self, row: int, source: Prefix, length: int) -> None:
+        for target, origin in zip(self.states if length else (), source.states, strict=False):
+            target[row, :, :length] = origin[:, :length]
+
+    def move(self, origin: int, target: int) -> None:
+        for states in self.states:
+            states[target] = states[origin]
+
+
+class Shared(NamedTuple):
+    """A prefix that stands before every row of a batch, in a cache of its own."""
+
+    cache: RowCache
+    length: int
 
 
 class PrefixCache:
@@ -31,72 +78,20 @@ class PrefixCache:
         """Those with at least this many tensors. A pass that skipped layers leaves fewer."""
         return [prompt for prompt in self.prompts if len(prompt.states) >= count]
 
-    def add(self, prompt: Prefix) -> None:
+    def add(self, prompt: Prefix, max_tokens: int) -> None:
         """Keep a copy of the prompt, in the place of any that it mostly repeats."""
         others = [
             old
             for old in self.prompts
             if 2 * shared_length(old.tokens, prompt.tokens) < len(old.tokens)
             or len(old.states) > len(prompt.states)
-        ]
-        copy = Prefix(prompt.tokens, [states.clone() for states in prompt.states])
-        self.prompts = [copy, *others][:MAX_CACHED_PROMPTS]
+        ][: MAX_CACHED_PROMPTS - 1]
+        while others and sum(len(one.tokens) for one in [prompt, *others]) > max_tokens:
+            others.pop()
+        self.prompts = others  # The rest is freed before the copy is made.
+        self.prompts = [Prefix(prompt.tokens, [one.clone() for one in prompt.states]), *others]
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items the two have in common at their start."""
     return sum(takewhile(bool, map(eq, first, second)))
-
-
-def allocate(sample: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
-    """Room for states like the sample's, as (rows, heads, columns and some more, features)."""
-    heads, _, features = sample.shape
-    return sample.new_zeros(rows, heads, columns + SPARE_COLUMNS, features)
-
-
-def cache_over(room: Sequence[torch.Tensor], filled: int) -> Cache:
-    """A cache that writes into the room, whose first `filled` columns it takes as known."""
-    pairs = zip(room[::2], room[1::2], strict=True)
-    return Cache(layers=[_InPlaceLayer(keys, values, filled) for keys, values in pairs])
-
-
-class _InPlaceLayer(DynamicLayer):  # type: ignore[no-untyped-call]
-    """The stock layer copies all that it holds to add a token or to drop a row.
-
-    This one keeps every column even under a sliding window, which the model's mask applies.
-    """
-
-    def __init__(self, keys: torch.Tensor, values: torch.Tensor, filled: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.is_initialized = True
-        self._room = [keys, values]
-        self._show(len(keys), filled)
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        rows, _, added, _ = key_states.shape
-        if self._filled + added > self._room[0].shape[2]:
-            self._grow(rows, int((self._filled + added) * GROWTH))
-        keys, values = self._show(rows, self._filled + added)
-        keys[:, :, -added:] = key_states
-        values[:, :, -added:] = value_states
-        return keys, values
-
-    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
-        """Keep these rows. One that moves must take the place of one that is dropped."""
-        for place, row in enumerate(beam_idx.tolist()):
-            if place != row:
-                for states in self._room:
-                    states[place, :, : self._filled] = states[row, :, : self._filled]
-        self._show(len(beam_idx), self._filled)
-
-    def _grow(self, rows: int, columns: int) -> None:
-        for which, old in enumerate(self._room):
-            self._room[which] = new = allocate(old[0], rows, columns)
-            new[:, :, : self._filled] = old[:rows, :, : self._filled]
-
-    def _show(self, rows: int, filled: int) -> tuple[torch.Tensor, torch.Tensor]:
-        self._filled = filled
-        self.keys, self.values = (states[:rows, :, :filled] for states in self._room)
-        return self.keys, self.values

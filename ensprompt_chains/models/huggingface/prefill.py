@@ -1,36 +1,32 @@
-"""Reads a batch of prompts, computing what they share with each other or the past only once."""
+"""Reads prompts into a cache, computing what they share with each other or the past only once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from transformers import Cache
 
-from ensprompt_chains.models.huggingface.kv_cache import Prefix, allocate, cache_over, shared_length
+from ensprompt_chains.models.huggingface.kv_cache import Prefix, RowCache, Shared, shared_length
 from ensprompt_chains.models.huggingface.network import Network
+from ensprompt_chains.models.huggingface.passes import Pass
 
 # Starting a pass costs about this share of a full one, so less waste is not worth another.
 TOLERATED_WASTE = 1 / 16
 
 
 class Prefilled(NamedTuple):
-    """A batch that is ready to decode."""
-
-    #: Which prompt each row of `logits` and `cache` belongs to.
+    #: Which prompt each row of `logits`, and each new row of the cache, belongs to.
     order: list[int]
     logits: torch.Tensor
-    cache: Cache
     #: The last row's prompt, as a view into the cache.
     last: Prefix
 
 
 @dataclass(eq=False)
 class _Prompt:
-    """`tokens` is what follows the shared prefix; the first `known` can be copied from `source`."""
+    """The first `known` tokens can be copied from `source`."""
 
     index: int
-    whole: Sequence[int]
     tokens: Sequence[int]
     source: Prefix | None = None
     known: int = 0
@@ -52,59 +48,53 @@ class _Prompt:
 def prefill(
     network: Network,
     prompts: Sequence[Sequence[int]],
+    cache: RowCache,
     before_pass: Callable[[], None],
     *,
+    first_row: int = 0,
     sources: Sequence[Prefix] = (),
-    shared: Prefix | None = None,
+    shared: Shared | None = None,
 ) -> Prefilled:
-    """Fill one cache, in which all prompts end at the same column, a few rows a pass."""
-    start = len(shared.tokens) if shared else 0
-    waiting = [_Prompt(index, whole, whole[start:]) for index, whole in enumerate(prompts)]
-    end = max(len(prompt.tokens) for prompt in waiting)
-    room = [allocate(sample, len(prompts), end) for sample in network.sample_states]
+    """Fill the rows from `first_row` on, a few a pass. `prompts` are what follows `shared`."""
+    waiting = [_Prompt(index, tokens) for index, tokens in enumerate(prompts)]
     order: list[int] = []
     logits = []
     while waiting:
-        before_pass()
         for prompt in waiting:
             prompt.consider(sources)
-        group = _next_group(waiting, network.tokens_per_pass)
+        group = _next_group(waiting, network)
         waiting = [prompt for prompt in waiting if prompt not in group]
-        rows = [states[len(order) : len(order) + len(group), :, :end] for states in room]
-        scores, sources = _read(network, group, rows, shared)
+        start = first_row + len(order)
+        for row, prompt in enumerate(group, start):
+            if prompt.source:
+                cache.copy_in(row, prompt.source, prompt.known)
+        # Only a prompt that is alone in its group can need more than one pass.
+        while group[0].unknown:
+            before_pass()
+            new = [one.tokens[one.known : one.known + network.tokens_per_pass] for one in group]
+            ends = [one.known for one in group]
+            offset = shared.length if shared else 0
+            batch = Pass.appending(new, ends, [1] * len(group), first_row=start, offset=offset)
+            scores = network.feed(batch, cache, shared).logits
+            group[0].known += len(new[0])
         logits.append(scores)
+        sources = [cache.prefix(row, prompt.tokens) for row, prompt in enumerate(group, start)]
         order += [prompt.index for prompt in group]
-    return Prefilled(order, torch.cat(logits), cache_over(room, end), sources[-1])
+    return Prefilled(order, torch.cat(logits), sources[-1])
 
 
-def _next_group(waiting: Sequence[_Prompt], budget: int) -> list[_Prompt]:
+def _next_group(waiting: Sequence[_Prompt], network: Network) -> list[_Prompt]:
     """Prompts with about as much left to read, less any that would gain by waiting for another."""
     first, *others = sorted(waiting, key=lambda prompt: -prompt.unknown)
-    group, waste = [first], 0
+    group, size, waste = [first], first.unknown, 0
     for prompt in others:
-        if (len(group) + 1) * first.unknown > budget:
+        padding = 0 if network.is_fused else first.unknown - prompt.unknown
+        if size + prompt.unknown + padding > network.tokens_per_pass:
             break
         repeated = max(prompt.overlap(other.tokens) for other in group) - prompt.known
-        cost = first.unknown - prompt.unknown + max(repeated, 0)
-        if waste + cost <= budget * TOLERATED_WASTE:
+        cost = padding + max(repeated, 0)
+        if waste + cost <= network.tokens_per_pass * TOLERATED_WASTE:
             group.append(prompt)
+            size += prompt.unknown + padding
             waste += cost
     return group
-
-
-def _read(
-    network: Network, group: Sequence[_Prompt], room: Sequence[torch.Tensor], shared: Prefix | None
-) -> tuple[torch.Tensor, list[Prefix]]:
-    """One pass. Rows with fewer unknown tokens repeat known ones, so none has a gap inside."""
-    new = max(prompt.unknown for prompt in group)
-    width = max(len(prompt.tokens) for prompt in group)
-    prefixes = []
-    for row, prompt in enumerate(group):
-        own = [states[row, :, -len(prompt.tokens) :] for states in room]
-        if prompt.source and (copied := len(prompt.tokens) - new) > 0:
-            for target, origin in zip(own, prompt.source.states, strict=True):
-                target[:, :copied] = origin[:, :copied]
-        prefixes.append(Prefix(prompt.tokens, own))
-    cache = cache_over([states[:, :, -width:] for states in room], width - new)
-    logits, _ = network.forward([prompt.whole for prompt in group], new, cache, shared)
-    return logits, prefixes

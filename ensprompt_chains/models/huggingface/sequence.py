@@ -4,6 +4,7 @@ import re
 from asyncio import CancelledError
 from collections.abc import Collection, Sequence
 from contextvars import copy_context
+from itertools import takewhile
 from random import Random
 from typing import Any, ClassVar, Literal, Self
 
@@ -15,6 +16,7 @@ from ensprompt_chains.answers.cleaning import answer_start
 from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.errors import InputError, unknown
 from ensprompt_chains.models.huggingface.constraint import Constraint
+from ensprompt_chains.models.huggingface.drafts import Drafter
 from ensprompt_chains.models.huggingface.encoding import (
     MAX_TAG_LENGTH,
     open_thinking_tag,
@@ -93,6 +95,7 @@ class TokenSequence:
         self._is_thinking = bool(self._thinking_tag)
         schema = settings.json_schema
         self._constraint = Constraint(schema, tokenizer, end_tokens) if schema else None
+        self._drafter = Drafter(self.tokens)
 
     @property
     def info(self) -> dict[str, Any]:
@@ -110,6 +113,11 @@ class TokenSequence:
         except CancelledError:
             return False
         return self.finish_reason is None
+
+    def draft(self, min_chance: float) -> list[int]:
+        """A guess at the next tokens."""
+        draft = self._drafter.draft(self.max_length - len(self.tokens) - 1, min_chance)
+        return list(takewhile(lambda token: token not in self._end_tokens, draft))
 
     def advance(self, logits: torch.Tensor, best: int) -> None:
         """Choose the next token; `best` is the likeliest. A schema applies after any thinking."""

@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 
 from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
-from ensprompt_chains.models.huggingface.kernels import version_of
+from ensprompt_chains.models.huggingface.kernels import forget_packed_weights, version_of
 from ensprompt_chains.models.huggingface.scheduler import Scheduler
 
 _BOOKKEEPING = ("architectures", "dtype", "transformers_version", "use_cache")
@@ -71,7 +71,7 @@ class Weights:
                     samples.extend(one.data.flatten()[:: one.numel() // 16 + 1].tolist())
             self.fingerprint = xxh3_128(samples).hexdigest()
             self._forget_if_changed("samples", (self.fingerprint, [*map(version_of, tensors)]))
-            if self._scheduler and self._scheduler.network.placement != (model.device, model.dtype):
+            if self._scheduler and self._scheduler.network.has_moved:
                 self._scheduler = None
 
     def load(self, *, keep: bool = False) -> Scheduler:
@@ -98,9 +98,9 @@ class Weights:
                 torch.cuda.empty_cache()
 
     def _forget_if_changed(self, measure: str, value: object) -> None:
-        if self._seen.get(measure) != value and self._scheduler:
-            self._scheduler.forget()
-        self._seen[measure] = value
+        if self._seen.setdefault(measure, value) != value:
+            self._seen[measure], self._scheduler = value, None
+            forget_packed_weights(self.pipeline.model)
 
 
 def identity_in_memory(pipeline: Any) -> dict[str, str]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ensprompt_chains.jit import compiled, prefetch
 from ensprompt_chains.retrieval.arrays import Floats, Ints
-from ensprompt_chains.retrieval.bm25.accelerated.jit import compiled, prefetch
 from ensprompt_chains.retrieval.bm25.scoring import (
     BLOCK,
     GRID,

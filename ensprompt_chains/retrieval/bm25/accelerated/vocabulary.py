@@ -7,8 +7,8 @@ from itertools import accumulate, chain
 import numpy as np
 from numpy.typing import NDArray
 
+from ensprompt_chains.jit import compiled, prefetch
 from ensprompt_chains.retrieval.arrays import Ints
-from ensprompt_chains.retrieval.bm25.accelerated.jit import compiled, prefetch
 from ensprompt_chains.retrieval.bm25.tokenizer import Tokenizer, Vocabulary
 
 _SPACE, _END_OF_TEXT = 0x20, 0xFF  # The second is never part of UTF-8.

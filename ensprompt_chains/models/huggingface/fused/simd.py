@@ -1,0 +1,152 @@
+"""Arithmetic that numba lacks: bfloat16, an `exp` that vectorizes, and a tiled matrix product.
+
+numpy has no bfloat16 either, so an array of it is one of uint16: the upper halves of float32s.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+# A tile's sums fill 24 of AVX-512's 32 registers.
+TILE_ROWS, _TILE_COLUMNS = 6, 64
+
+_LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
+_MAX_EXPONENT = np.float32(87)
+_TAYLOR = tuple(np.float32(1 / one) for one in (720, 120, 24, 6, 2, 1, 1))
+
+#: A function for other compiled code. It allocates nothing, so it need not count references.
+kernel: Any = numba.njit(
+    fastmath=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+)
+
+
+def as_array(tensor: torch.Tensor) -> Any:
+    """A view of a float32 or bfloat16 tensor."""
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def widen(value: Any) -> Any:
+    """An array's element as a float32."""
+
+
+def narrow(value: Any, array: Any) -> Any:
+    """A float32 as an element of the array."""
+
+
+@overload(widen, strict=False)
+def _widen(value: Any) -> Any:
+    if value == types.uint16:
+        return lambda value: np.uint32(np.uint32(value) << 16).view(np.float32)
+    return lambda value: value
+
+
+@overload(narrow, strict=False)
+def _narrow(value: Any, array: Any) -> Any:
+    def to_nearest_even(value: Any, array: Any) -> Any:
+        bits = np.float32(value).view(np.uint32)
+        return np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+    return to_nearest_even if array.dtype == types.uint16 else lambda value, array: value
+
+
+@kernel
+def exp(x: Any) -> Any:
+    """To float32's precision, as 2^n times a Taylor polynomial. A tiny result is exactly 0."""
+    clipped = max(min(x, _MAX_EXPONENT), -_MAX_EXPONENT)
+    n = np.rint(clipped * _LOG2_E)
+    rest, value = clipped - n * _LN_2, np.float32(0)
+    for coefficient in _TAYLOR:
+        value = value * rest + coefficient
+    power = np.int32((np.int32(n) + 127) << 23).view(np.float32)
+    return value * power if x > -_MAX_EXPONENT else np.float32(0)
+
+
+def _add_product(_: Any, out: Any, left: Any, right: Any) -> tuple[Any, Any]:
+    """`out += left @ right`, with `right` cut to fit, for up to `TILE_ROWS` contiguous rows.
+
+    LLVM would not keep the sums in registers by itself, which is several times as fast.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        tile = _Tile(context, builder, signature.args, values)
+        for rows in range(1, TILE_ROWS + 1):
+            with builder.if_then(builder.icmp_signed("==", tile.rows, tile.rows.type(rows))):
+                tile.emit(rows)
+
+    return types.void(out, left, right), emit
+
+
+add_product: Any = intrinsic(_add_product)
+
+
+class _Tile:
+    """Writes the LLVM code of `add_product`, for a number of rows that is known as it compiles."""
+
+    OUT, LEFT, RIGHT = range(3)
+
+    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
+        self._context, self._builder, self._kinds = context, builder, kinds
+        self._arrays = [
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(kinds, values, strict=True)
+        ]
+        self.rows, self._width = cgutils.unpack_tuple(builder, self._arrays[self.OUT].shape)
+        _, self._depth = cgutils.unpack_tuple(builder, self._arrays[self.LEFT].shape)
+
+    def emit(self, rows: int) -> None:
+        builder, index = self._builder, cgutils.intp_t
+        numbers = [index(row) for row in range(rows)]
+        lanes = _vector(cgutils.int32_t)(list(range(_TILE_COLUMNS)))
+        steps = cgutils.for_range_slice(builder, index(0), self._width, index(_TILE_COLUMNS))
+        with steps as (column, _):
+            left_over = builder.trunc(builder.sub(self._width, column), cgutils.int32_t)
+            mask = builder.icmp_signed("<", lanes, self._repeat(left_over))
+            sums = [
+                cgutils.alloca_once_value(builder, self._load(self.OUT, row, column, mask))
+                for row in numbers
+            ]
+            with cgutils.for_range(builder, self._depth) as loop:
+                right = self._load(self.RIGHT, loop.index, column, mask)
+                for row, total in zip(numbers, sums, strict=True):
+                    left = self._repeat(builder.load(self._address(self.LEFT, row, loop.index)))
+                    terms = [left, right, builder.load(total)]
+                    builder.store(self._call("fma.v64f32", right.type, terms), total)
+            for row, total in zip(numbers, sums, strict=True):
+                target = self._address(self.OUT, row, column)
+                arguments = [builder.load(total), target, cgutils.int32_t(1), mask]
+                self._call("masked.store.v64f32.p0", ir.VoidType(), arguments)
+
+    def _address(self, array: int, row: Any, column: Any) -> Any:
+        kind, given = self._kinds[array], self._arrays[array]
+        return cgutils.get_item_pointer(self._context, self._builder, kind, given, [row, column])
+
+    def _load(self, array: int, row: Any, column: Any, mask: Any) -> Any:
+        """The elements from this column on that the mask allows, as float32."""
+        builder, is_half = self._builder, self._kinds[array].dtype == types.uint16
+        kind = _vector(ir.IntType(16) if is_half else ir.FloatType())
+        arguments = [self._address(array, row, column), cgutils.int32_t(1), mask, kind(None)]
+        loaded = self._call(f"masked.load.v64{'i16' if is_half else 'f32'}.p0", kind, arguments)
+        if not is_half:
+            return loaded
+        bits = _vector(cgutils.int32_t)
+        upper = builder.shl(builder.zext(loaded, bits), bits([16] * _TILE_COLUMNS))
+        return builder.bitcast(upper, _vector(ir.FloatType()))
+
+    def _repeat(self, value: Any) -> Any:
+        first = self._builder.insert_element(_vector(value.type)(None), value, cgutils.int32_t(0))
+        return self._builder.shuffle_vector(first, first, _vector(cgutils.int32_t)(None))
+
+    def _call(self, name: str, result: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [one.type for one in arguments])
+        function = cgutils.get_or_insert_function(self._builder.module, kind, f"llvm.{name}")
+        return self._builder.call(function, arguments)
+
+
+def _vector(element: Any) -> Any:
+    return ir.VectorType(element, _TILE_COLUMNS)

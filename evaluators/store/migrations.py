@@ -88,7 +88,10 @@ def stops_of_version_1(key: ModelKey) -> list[str]:
 
 def _version_1_settings(key: ModelKey, stored: Settings) -> Settings:
     if stored["class"] == "Outline":  # A local model by name, whose settings were explicit already.
-        return {name: value for name, value in key.settings.items() if name != "provider"}
+        settings = {name: value for name, value in key.settings.items() if name != "provider"}
+        if settings.get("device") == "cpu" and "dtype" not in settings:  # float32, named or not.
+            settings |= {n: v for n, v in stored.items() if "dtype" in n and "float32" in str(v)}
+        return settings
     backend = backend_for(key.model)
     is_openai = key.settings.get("provider") == "openai"
     if type(backend.model).__name__ != stored["class"] and not is_openai:

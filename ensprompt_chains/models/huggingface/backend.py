@@ -80,6 +80,9 @@ class LocalBackend(LangChainBackend):
 
     def load(self, *, keep: bool = False) -> None:
         self.model.weights.load(keep=keep)
+        if not keep:  # A user may yet change the weights, before their first call.
+            self.model.weights.notice_changes()
+            self.model.weights.scheduler()
 
     def release(self) -> None:
         self.model.weights.release()

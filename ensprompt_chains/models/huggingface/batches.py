@@ -88,7 +88,9 @@ class ContinuousBatch:
     def _admit(self, admitted: Sequence[TokenSequence]) -> None:
         first_row = len(self.sequences)
         self.sequences += admitted
-        self._cache.resize(len(self.sequences), self._width(self.sequences))
+        rows, width = len(self.sequences), self._width(self.sequences)
+        if rows > self._cache.rows or width > self._cache.columns:
+            self._cache.resize(rows, width)
         filled = prefill(
             self._network,
             [one.tokens[self._offset :] for one in admitted],

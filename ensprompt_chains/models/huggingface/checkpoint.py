@@ -84,6 +84,11 @@ class Checkpoint:
         """What decides the weights in memory. From the first call on, the files must not change."""
         self._digest = self._digest or self._digest_now()
         options = {n: str(v) for n, v in self._options.items() if n not in _NOT_IDENTIFYING}
+        if self._device.type == "cpu" and self._dtype in (None, torch.float32):
+            # The default depends on the processor. float32 goes unnamed, as stores have it.
+            options = {n: v for n, v in options.items() if n not in ("dtype", "torch_dtype")}
+            if self._precision() != torch.float32:
+                options["dtype"] = "bfloat16"
         return {"weights": self._digest, "device": self._device.type, **options}
 
     def load(self) -> Any:
@@ -98,7 +103,7 @@ class Checkpoint:
         with _reading(self._source):
             model, report = self._model_class.from_pretrained(
                 self._source,
-                dtype=self._dtype or _fitting_dtype(self._device, self.config),
+                dtype=self._precision(),
                 output_loading_info=True,
                 **self._loading,
             )
@@ -112,6 +117,9 @@ class Checkpoint:
             return transformers.pipeline(
                 "text-generation", model, tokenizer=self.tokenizer, **pinned
             )
+
+    def _precision(self) -> Any:
+        return self._dtype or _fitting_dtype(self._device, self.config)
 
     def _digest_now(self) -> str:
         with _reading(self._source):

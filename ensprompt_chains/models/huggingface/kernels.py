@@ -21,6 +21,8 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 SHARED_PREFIX_ATTENTION = "shared_prefix_sdpa"
 TYPICAL_ROWS = 64
 _MADV_PAGEOUT = 21
+# A small model is not worth reading from disk twice.
+_MIN_PAGED_OUT = 2**23
 _STOCK_MODULES = ("torch.nn.modules.", "transformers.models.", "transformers.activations")
 
 Product = Callable[[torch.Tensor], torch.Tensor]
@@ -137,7 +139,7 @@ def packed_product(*layers: nn.Linear) -> Product:
     biases = [layer.bias for layer in layers]
     bias = biases[0] if is_one or biases[0] is None else torch.cat(biases)
     for layer in layers:
-        _page_out(layer.weight)
+        page_out(layer.weight)
     return lambda input: onednn._linear_pointwise(input, packed, bias, "none", [], "")
 
 
@@ -172,9 +174,9 @@ def _packing_works(layer: nn.Linear) -> bool:
     return agrees(lambda: packed_product(layer)(sample), expected)
 
 
-def _page_out(weight: torch.Tensor) -> None:
+def page_out(weight: torch.Tensor) -> None:
     """Let Linux drop the pages that mirror the checkpoint's file. Any use reads them in again."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and weight.is_cpu and weight.nbytes >= _MIN_PAGED_OUT:
         start = weight.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
         length = weight.data_ptr() + weight.nbytes - start
         ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_PAGEOUT)

@@ -40,7 +40,8 @@ class RowCache:
         for number, old in enumerate(self.states):
             heads, _, features = old.shape[-3:]
             if self._keys_by_feature and number % 2 == 0:
-                new = old.new_zeros(rows, heads, features, columns).mT
+                # Each feature begins a cache line.
+                new = old.new_zeros(rows, heads, features, columns + -columns % 32).mT
             else:
                 new = old.new_zeros(rows, heads, columns, features)
             if self.rows:

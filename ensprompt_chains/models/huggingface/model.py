@@ -120,7 +120,7 @@ class LocalModel(HuggingFacePipeline):
                 group = rows[start : start + PROMPTS_PER_TRIE]
                 choices = [self._choices(texts[row], continuations[row]) for row in group]
                 scores.update(
-                    zip(group, self.weights.load().scorer.score(choices, depths), strict=True)
+                    zip(group, self.weights.scheduler().scorer.score(choices, depths), strict=True)
                 )
         return [scores[row] for row in range(len(texts))]
 
@@ -201,7 +201,7 @@ class LocalModel(HuggingFacePipeline):
         **kwargs: Any,
     ) -> LLMResult:
         sequences = self.with_options(kwargs)._sequences(prompts, stop)
-        self.weights.load().finish(sequences)
+        self.weights.scheduler().finish(sequences)
         raise_if_cancelled()
         return LLMResult(
             generations=[[Generation(text=one.text, generation_info=one.info)] for one in sequences]
@@ -215,7 +215,7 @@ class LocalModel(HuggingFacePipeline):
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
         (sequence,), sent = self._for_call(kwargs)[0]._sequences([prompt], stop), 0
-        for _ in self.weights.load().run([sequence]):
+        for _ in self.weights.scheduler().run([sequence]):
             info = sequence.info if sequence.finish_reason else None
             chunk = GenerationChunk(text=sequence.text[sent:], generation_info=info)
             sent += len(chunk.text)

@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 
 from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
-from ensprompt_chains.models.huggingface.kernels import forget_packed_weights, version_of
+from ensprompt_chains.models.huggingface.kernels import forget_packed_weights, page_out, version_of
 from ensprompt_chains.models.huggingface.scheduler import Scheduler
 
 _BOOKKEEPING = ("architectures", "dtype", "transformers_version", "use_cache")
@@ -48,7 +48,7 @@ class Weights:
         return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
 
     def end_tokens(self) -> set[int]:
-        ends = self.load().network.model.generation_config.eos_token_id
+        ends = self.scheduler().network.model.generation_config.eos_token_id
         return {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
 
     def identity(self) -> dict[str, str]:
@@ -74,8 +74,15 @@ class Weights:
             if self._scheduler and self._scheduler.network.has_moved:
                 self._scheduler = None
 
-    def load(self, *, keep: bool = False) -> Scheduler:
-        """The scheduler that runs them. With `keep` they are the user's, and are never freed."""
+    def scheduler(self) -> Scheduler:
+        """What runs them. It is made at the first call, and again after any change."""
+        self.load()
+        with self._lock:
+            self._scheduler = self._scheduler or Scheduler(self.pipeline.model)
+            return self._scheduler
+
+    def load(self, *, keep: bool = False) -> None:
+        """With `keep` they are the user's, and are never freed."""
         with self._lock:
             if self.checkpoint and self.pipeline is None:
                 if not keep:
@@ -86,8 +93,6 @@ class Weights:
                     raise error if keep else ModelUnavailableError(str(error)) from None
             if keep:
                 self.checkpoint = None
-            self._scheduler = self._scheduler or Scheduler(self.pipeline.model)
-            return self._scheduler
 
     def release(self) -> None:
         """Free the memory, if the checkpoint can give the same weights again."""
@@ -98,7 +103,7 @@ class Weights:
                 torch.cuda.empty_cache()
 
     def _forget_if_changed(self, measure: str, value: object) -> None:
-        if self._seen.setdefault(measure, value) != value:
+        if self._seen.get(measure) != value:
             self._seen[measure], self._scheduler = value, None
             forget_packed_weights(self.pipeline.model)
 
@@ -120,6 +125,7 @@ def identity_in_memory(pipeline: Any) -> dict[str, str]:
     for tensor in model.state_dict().values():
         if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
             hasher.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            page_out(tensor)
     return {"weights": hasher.hexdigest(), "dtype": str(model.dtype).removeprefix("torch.")}
 
 

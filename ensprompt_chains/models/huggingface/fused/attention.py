@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from ensprompt_chains.jit import prefetch
 from ensprompt_chains.models.huggingface.fused.simd import (
     TILE_ROWS,
     add_product,
     as_array,
     exp,
     kernel,
+    larger,
     narrow,
     widen,
 )
@@ -22,7 +24,6 @@ from ensprompt_chains.models.huggingface.fused.threads import (
     launcher,
     on_threads,
     own_share,
-    thread_count,
     thread_number,
 )
 from ensprompt_chains.models.huggingface.kv_cache import RowCache, Shared
@@ -31,6 +32,7 @@ from ensprompt_chains.models.huggingface.passes import Indices, Pass
 _HIDDEN = np.float32(-1e30)
 # Loops over a multiple of this many scores run on whole vectors alone.
 _BLOCK = 32
+_CACHE_LINE = 64
 
 
 class Attention:
@@ -161,11 +163,34 @@ def _softmax_numerators(scores: Any) -> Any:
     """Replace the scores, and return their sum. In float64, the order of that sum is no matter."""
     highest, total = _HIDDEN, 0.0
     for i in range(len(scores)):
-        highest = max(highest, scores[i])
+        highest = larger(highest, scores[i])
     for i in range(len(scores)):
         scores[i] = exp(scores[i] - highest)
         total += scores[i]
     return np.float32(total)
+
+
+@kernel
+def _fetch(keys: Any, values: Any, columns: int) -> None:
+    """Bring a head in from memory in one sweep. The products' strides would wait for each line."""
+    step = _CACHE_LINE // keys.itemsize
+    for feature in range(len(keys)):
+        for column in range(0, columns, step):
+            prefetch(keys[feature], column)
+    for position in range(0, columns * len(keys), step):
+        prefetch(values, position)
+
+
+@kernel
+def _own_jobs(tiles: Any, groups: int, shared: int) -> range:
+    """A run of (group, tile) pairs, with an equal share of all the columns that there are to read."""
+    share = own_share(groups * (tiles[:, 3].sum() + shared * len(tiles)))
+    start = stop = columns = 0
+    for job in range(groups * len(tiles)):
+        start += columns < share.start
+        stop += columns < share.stop
+        columns += shared + tiles[job % len(tiles), 3]
+    return range(start, stop)
 
 
 @kernel
@@ -183,12 +208,16 @@ def _attend(
 ) -> None:
     groups, count, features = queries.shape
     per_group, room = count // len(out), scratch[thread_number()]
-    # Threads take turns, as later queries have more columns to read.
-    for job in range(thread_number(), groups * len(tiles), thread_count()):
+    jobs = _own_jobs(tiles, groups, shared)
+    for job in jobs:
         group, tile = divmod(job, len(tiles))
         row, start, stop, own = tiles[tile, 0], tiles[tile, 1], tiles[tile, 2], tiles[tile, 3]
         height, width = stop - start, shared + own
         padded = -(-width // _BLOCK) * _BLOCK
+        if job == jobs.start or tile == 0:
+            _fetch(prefix_keys[0, group], prefix_values[0, group], shared)
+        if job == jobs.start or tile == 0 or row != tiles[tile - 1, 0]:
+            _fetch(keys[row, group], values[row, group], own)
         for n in range(height):
             room[n, : features + padded] = 0
         mixed, scores = room[:height, :features], room[:height, features:]

@@ -15,6 +15,9 @@ from numba.extending import intrinsic, overload
 
 # A tile's sums fill 24 of AVX-512's 32 registers.
 TILE_ROWS, _TILE_COLUMNS = 6, 64
+_COLUMNS = list(range(_TILE_COLUMNS))
+_EVEN_THEN_ODD = _COLUMNS[::2] + _COLUMNS[1::2]
+_ALIGNMENT = cgutils.int32_t(1)
 
 _LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
 _MAX_EXPONENT = np.float32(87)
@@ -67,6 +70,20 @@ def exp(x: Any) -> Any:
     return value * power if x > -_MAX_EXPONENT else np.float32(0)
 
 
+def _larger(_: Any, first: Any, second: Any) -> tuple[Any, Any]:
+    """The larger of two float32s. A loop that takes Python's `max` is not vectorized."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [one.type for one in values])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.maxnum.f32")
+        return builder.call(function, values, fastmath=("fast",))
+
+    return types.float32(types.float32, types.float32), emit
+
+
+larger: Any = intrinsic(_larger)
+
+
 def _add_product(_: Any, out: Any, left: Any, right: Any) -> tuple[Any, Any]:
     """`out += left @ right`, with `right` cut to fit, for up to `TILE_ROWS` contiguous rows.
 
@@ -100,26 +117,28 @@ class _Tile:
         _, self._depth = cgutils.unpack_tuple(builder, self._arrays[self.LEFT].shape)
 
     def emit(self, rows: int) -> None:
-        builder, index = self._builder, cgutils.intp_t
+        builder, index, short = self._builder, cgutils.intp_t, ir.IntType(16)
         numbers = [index(row) for row in range(rows)]
-        lanes = _vector(cgutils.int32_t)(list(range(_TILE_COLUMNS)))
+        # bfloat16 is cheapest to widen with its even columns first, so the sums are in that order.
+        is_half = self._kinds[self.RIGHT].dtype == types.uint16
+        order = _EVEN_THEN_ODD if is_half else _COLUMNS
         steps = cgutils.for_range_slice(builder, index(0), self._width, index(_TILE_COLUMNS))
         with steps as (column, _):
-            left_over = builder.trunc(builder.sub(self._width, column), cgutils.int32_t)
-            mask = builder.icmp_signed("<", lanes, self._repeat(left_over))
-            sums = [
-                cgutils.alloca_once_value(builder, self._load(self.OUT, row, column, mask))
-                for row in numbers
-            ]
+            bounds = [builder.sub(self._width, column), index(_TILE_COLUMNS)]
+            limit = self._repeat(builder.trunc(self._call("smin.i64", index, bounds), short))
+            mask = builder.icmp_signed("<", _vector(short)(_COLUMNS), limit)
+            starts = [self._load(self.OUT, row, column, mask) for row in numbers]
+            sums = [cgutils.alloca_once_value(builder, self._pick(one, order)) for one in starts]
             with cgutils.for_range(builder, self._depth) as loop:
                 right = self._load(self.RIGHT, loop.index, column, mask)
+                right = self._widen(right) if is_half else right
                 for row, total in zip(numbers, sums, strict=True):
                     left = self._repeat(builder.load(self._address(self.LEFT, row, loop.index)))
                     terms = [left, right, builder.load(total)]
                     builder.store(self._call("fma.v64f32", right.type, terms), total)
             for row, total in zip(numbers, sums, strict=True):
-                target = self._address(self.OUT, row, column)
-                arguments = [builder.load(total), target, cgutils.int32_t(1), mask]
+                ordered = self._pick(builder.load(total), [order.index(one) for one in _COLUMNS])
+                arguments = [ordered, self._address(self.OUT, row, column), _ALIGNMENT, mask]
                 self._call("masked.store.v64f32.p0", ir.VoidType(), arguments)
 
     def _address(self, array: int, row: Any, column: Any) -> Any:
@@ -127,20 +146,25 @@ class _Tile:
         return cgutils.get_item_pointer(self._context, self._builder, kind, given, [row, column])
 
     def _load(self, array: int, row: Any, column: Any, mask: Any) -> Any:
-        """The elements from this column on that the mask allows, as float32."""
-        builder, is_half = self._builder, self._kinds[array].dtype == types.uint16
+        """The elements from this column on that the mask allows, and zeros for the rest."""
+        is_half = self._kinds[array].dtype == types.uint16
         kind = _vector(ir.IntType(16) if is_half else ir.FloatType())
-        arguments = [self._address(array, row, column), cgutils.int32_t(1), mask, kind(None)]
-        loaded = self._call(f"masked.load.v64{'i16' if is_half else 'f32'}.p0", kind, arguments)
-        if not is_half:
-            return loaded
-        bits = _vector(cgutils.int32_t)
-        upper = builder.shl(builder.zext(loaded, bits), bits([16] * _TILE_COLUMNS))
-        return builder.bitcast(upper, _vector(ir.FloatType()))
+        arguments = [self._address(array, row, column), _ALIGNMENT, mask, kind(None)]
+        return self._call(f"masked.load.v64{'i16' if is_half else 'f32'}.p0", kind, arguments)
+
+    def _widen(self, halves: Any) -> Any:
+        builder, kind = self._builder, ir.VectorType(cgutils.int32_t, _TILE_COLUMNS // 2)
+        pairs = builder.bitcast(halves, kind)
+        even, odd = builder.shl(pairs, kind(16)), builder.and_(pairs, kind(-1 << 16))
+        joined = builder.shuffle_vector(even, odd, _vector(cgutils.int32_t)(_COLUMNS))
+        return builder.bitcast(joined, _vector(ir.FloatType()))
+
+    def _pick(self, vector: Any, columns: list[int]) -> Any:
+        return self._builder.shuffle_vector(vector, vector, _vector(cgutils.int32_t)(columns))
 
     def _repeat(self, value: Any) -> Any:
         first = self._builder.insert_element(_vector(value.type)(None), value, cgutils.int32_t(0))
-        return self._builder.shuffle_vector(first, first, _vector(cgutils.int32_t)(None))
+        return self._pick(first, [0] * _TILE_COLUMNS)
 
     def _call(self, name: str, result: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(result, [one.type for one in arguments])

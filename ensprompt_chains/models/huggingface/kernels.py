@@ -140,7 +140,14 @@ def packed_product(*layers: nn.Linear) -> Product:
     bias = biases[0] if is_one or biases[0] is None else torch.cat(biases)
     for layer in layers:
         page_out(layer.weight)
-    return lambda input: onednn._linear_pointwise(input, packed, bias, "none", [], "")
+
+    def product(input: torch.Tensor) -> torch.Tensor:
+        # oneDNN sums a lone row in another order, and a reply would then depend on its batch.
+        if input.shape[:-1] == (1,):
+            return product(torch.cat([input, input]))[:1]
+        return cast(torch.Tensor, onednn._linear_pointwise(input, packed, bias, "none", [], ""))
+
+    return product
 
 
 def pack_linear_layers(model: nn.Module) -> None:

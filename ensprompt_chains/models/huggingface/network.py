@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 MAX_BATCH_TOKENS = 65_536
 # A CPU gains nothing from more rows than keep it busy, so its cache stays small beside the weights.
-CPU_CACHE_SHARE, MIN_CPU_CACHE = 1 / 6, 2**29
+CPU_CACHE_SHARE, MIN_CPU_CACHE = 1 / 8, 400_000_000
 
 _PROBE_ROWS = (0, 1, 2, 3), (0, 1, 4, 5), (0, 6, 6, 2)
 

@@ -13,11 +13,12 @@ from ensprompt_chains.classification.evidence import Evidence, embedded
 from ensprompt_chains.classification.fitting import Fit, calibrate, fit
 from ensprompt_chains.classification.label_sets import LabelSet
 from ensprompt_chains.classification.predictions import Predictions, predict
-from ensprompt_chains.classification.rows import Key, Matrix, Row
+from ensprompt_chains.classification.rows import Indices, Key, Matrix, Row
 from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.classification.stacking import select
 from ensprompt_chains.classification.thresholds import HeldOut
+from ensprompt_chains.models.faults import is_unanswered
 from ensprompt_chains.selectors.holdout import hold_out, own_row
 
 _MAX_NEAR_DUPLICATES = 20
@@ -87,17 +88,18 @@ class Classifier:
         signals = evidence.from_examples(inputs, without)
         predicted = predict(fitted.alone.weights, signals, labels)
         unsure = (predicted.confidence < self.skip_threshold) & [row is None for row in same]
+        used_model = np.zeros(len(inputs), dtype=bool)
         if self.scorer and fitted.with_model and unsure.any():
-            out = [without[i] for i in np.flatnonzero(unsure)]
-            asked = self._ask(
-                [inputs[i] for i in np.flatnonzero(unsure)], predicted.probabilities[unsure], out
-            )
-            signals = select(signals, unsure) | evidence.from_model(asked, out)
-            predicted.update(unsure, predict(fitted.with_model.weights, signals, labels))
+            answered = self._answers(inputs, np.flatnonzero(unsure), predicted, without)
+            used_model[list(answered)] = True
+            if answered:
+                said = evidence.from_model(list(answered.values()), [without[i] for i in answered])
+                signals = select(signals, used_model) | said
+                predicted.update(used_model, predict(fitted.with_model.weights, signals, labels))
         for i, row in enumerate(same):
             if row is not None:
                 predicted.follow(i, row, labels)
-        return [self._decision(predicted, i, bool(used)) for i, used in enumerate(unsure)]
+        return [self._decision(predicted, i, bool(used)) for i, used in enumerate(used_model)]
 
     def edited(self, key: Key, row: Row | None) -> Self:
         """A copy with the row of this key replaced, added or, for None, removed."""
@@ -139,9 +141,30 @@ class Classifier:
         signals = self.evidence.from_examples([row], [()])
         predicted = predict(self.fitted.alone.weights, signals, self.evidence.labels)
         with hold_out(self.settings.input_keys):
-            return self._ask([row], predicted.probabilities, [[]])[0]
+            [asked] = self._ask([row], predicted.probabilities, [[]])
+        return row if isinstance(asked, Exception) else asked
 
-    def _ask(self, inputs: list[Row], probabilities: Matrix, without: list[list[Key]]) -> list[Row]:
+    def _answers(
+        self, inputs: list[Row], unsure: Indices, predicted: Predictions, without: list[list[Key]]
+    ) -> dict[int, Row]:
+        """By position. An input that the model refuses is left to the examples.
+
+        Any other failure is raised: it may hit every input, and the caller can mend it.
+        """
+        outcomes = self._ask(
+            [inputs[i] for i in unsure],
+            predicted.probabilities[unsure],
+            [without[i] for i in unsure],
+        )
+        for one in outcomes:
+            if isinstance(one, Exception) and not is_unanswered(one):
+                raise one
+        pairs = zip(unsure.tolist(), outcomes, strict=True)
+        return {i: one for i, one in pairs if isinstance(one, Row)}
+
+    def _ask(
+        self, inputs: list[Row], probabilities: Matrix, without: list[list[Key]]
+    ) -> list[Row | Exception]:
         assert self.scorer is not None
         wanted = self.evidence.has_hidden_states
         return self.scorer.ask(inputs, self.evidence, probabilities, without, hidden_states=wanted)

@@ -14,6 +14,7 @@ class Decision:
     confidence: float
     #: Every label's probability, the likeliest first.
     probabilities: dict[Any, float]
+    #: False if the model was not asked, or refused to answer.
     used_model: bool
     #: Only where the answer is a set of labels.
     likeliest_set: list[Any] | None = field(default=None, repr=False)

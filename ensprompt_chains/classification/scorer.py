@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from ensprompt_chains.classification.prompting import (
 from ensprompt_chains.classification.rows import Key, Matrix, Row, labels_of, stratified
 from ensprompt_chains.classification.settings import CANDIDATES, ClassifierSettings, FittedModel
 from ensprompt_chains.errors import InputError
-from ensprompt_chains.models.backend import Backend
+from ensprompt_chains.models.backend import Backend, LabelScores, Outcomes
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.selectors.base import Example
@@ -114,8 +114,11 @@ class Scorer:
         without: Without,
         *,
         hidden_states: bool,
-    ) -> list[Row]:
-        """The inputs with the model's answers. `probabilities`, from the examples, shortlist."""
+    ) -> list[Row | Exception]:
+        """Each input with the model's answer, or else why there is none.
+
+        The labels are shortlisted by their `probabilities` from the examples.
+        """
         labels, limits = evidence.labels, self._limits
         count = len(labels) if len(labels) <= limits.labels else limits.shortlist
         best = np.sort(np.argsort(-probabilities, axis=1, kind="stable")[:, :count], axis=1)
@@ -125,19 +128,27 @@ class Scorer:
             for row, out, shortlist in zip(inputs, without, shortlists, strict=True)
         ]
         score = self.backend.score_set if evidence.has_sets else self.backend.score
-        answers = score(
-            prompts,
-            list(map(continuations, prompts, shortlists)),
-            depths=DEPTHS if hidden_states else (),
+        outcomes = self._score_each(
+            partial(score, depths=DEPTHS if hidden_states else ()), prompts, shortlists
         )
         return [
-            replace(
-                row,
-                label_scores=dict(zip(shortlist, map(float, scores), strict=True)),
-                hidden_state=None if states is None else np.asarray(states, np.float32),
-            )
-            for row, shortlist, (scores, states) in zip(inputs, shortlists, answers, strict=True)
+            one if isinstance(one, Exception) else _answered(row, shortlist, one)
+            for row, shortlist, one in zip(inputs, shortlists, outcomes, strict=True)
         ]
+
+    def _score_each(
+        self, score: Callable[..., Outcomes], prompts: list[PromptValue], labels: list[list[str]]
+    ) -> Outcomes:
+        """A local model refuses a whole batch for one prompt that is too long."""
+        try:
+            return score(prompts, list(map(continuations, prompts, labels)))
+        except InputError as error:
+            if not self.backend.is_local:
+                raise
+            if len(prompts) == 1:
+                return [error]
+        pairs = zip(prompts, labels, strict=True)
+        return [self._score_each(score, [prompt], [own])[0] for prompt, own in pairs]
 
     @property
     def _limits(self) -> _Limits:
@@ -187,6 +198,15 @@ class Scorer:
         whole = self._render(self._template, row)
         with hold_out(self.settings.input_keys):
             return self._render(self._template, row) != whole
+
+
+def _answered(row: Row, shortlist: Sequence[str], answer: LabelScores) -> Row:
+    scores, states = answer
+    return replace(
+        row,
+        label_scores=dict(zip(shortlist, map(float, scores), strict=True)),
+        hidden_state=None if states is None else np.asarray(states, np.float32),
+    )
 
 
 def continuations(prompt: PromptValue, labels: Sequence[str]) -> list[str]:

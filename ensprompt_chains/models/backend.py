@@ -10,7 +10,8 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfigurableAlternatives
 from numpy.typing import NDArray
 
-from ensprompt_chains.models.scoring import map_calls, questions, score_by_reply, score_set_by_reply
+from ensprompt_chains.models.calls import map_calls
+from ensprompt_chains.models.scoring import questions, score_by_reply, score_set_by_reply
 
 Model = Runnable[Any, Any]
 
@@ -25,6 +26,14 @@ class LabelScores(NamedTuple):
     log_probabilities: NDArray[Any]
     #: Depths by features, at the prompt's last token. None if none was asked for or can be had.
     hidden_states: NDArray[Any] | None
+
+
+#: For each prompt, its scores or the error that its call failed with.
+Outcomes = Sequence[LabelScores | Exception]
+
+
+def without_hidden_states(results: Sequence[NDArray[Any] | Exception]) -> Outcomes:
+    return [one if isinstance(one, Exception) else LabelScores(one, None) for one in results]
 
 
 def unwrap(model: Any) -> tuple[Any, dict[str, Any]]:
@@ -118,15 +127,15 @@ class Backend:
         continuations: Sequence[Sequence[str]],
         *,
         depths: Sequence[float] = (),
-    ) -> list[LabelScores]:
+    ) -> Outcomes:
         """Score each prompt's continuations, given with any leading space and terminator.
 
         `depths` are shares of the layers. With no continuations, only hidden states are computed.
+        A failed call to a server is returned, not raised, as the other calls are paid for.
         """
         continues_text = self.continues_text(chat_prompt=False)
         read = partial(score_by_reply, self.runnable, continues_text=continues_text)
-        scores = map_calls(read, questions(prompts, continuations), self.model)
-        return [LabelScores(one, None) for one in scores]
+        return without_hidden_states(map_calls(read, questions(prompts, continuations), self.model))
 
     def score_set(
         self,
@@ -134,12 +143,11 @@ class Backend:
         continuations: Sequence[Sequence[str]],
         *,
         depths: Sequence[float] = (),
-    ) -> list[LabelScores]:
+    ) -> Outcomes:
         """As `score`, where the answer may list any number of the continuations."""
         continues_text = self.continues_text(chat_prompt=False)
         read = partial(score_set_by_reply, self.runnable, continues_text=continues_text)
-        scores = map_calls(read, questions(prompts, continuations), self.model)
-        return [LabelScores(one, None) for one in scores]
+        return without_hidden_states(map_calls(read, questions(prompts, continuations), self.model))
 
     def load(self, *, keep: bool = False) -> None:
         """Load the weights now. With `keep` they are the user's to change, and are never freed."""

@@ -62,6 +62,10 @@ _DAILY_QUOTA = re.compile(r"quotaId\W+\w*PerDay|, limit: 0\b")
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|(prompt|input) is too long|request too large", re.I
 )
+# Not every server gives its filter a code.
+_FILTERED = re.compile(
+    r"content.(filter|policy|management policy|moderation)|flagged as potentially violating", re.I
+)
 # Firewalls and filters answer 403 to a single prompt, so a 403 must say that it is about access.
 _ABOUT_ACCESS = re.compile(
     r"api.?key|credential|permission|not authorized|access to (the |this )?model|model access|"
@@ -115,6 +119,12 @@ def diagnose(error: BaseException) -> Cause | None:
         for one in causes(error)
     )
     return "service" if is_service else None
+
+
+def says_too_long(error: BaseException) -> bool:
+    responses = filter(None, map(response_of, causes(error)))
+    codes = [code for one in responses for code in one.codes]
+    return any(map(_TOO_LONG.search, [*codes, server_message(error)]))
 
 
 def server_message(error: BaseException) -> str:
@@ -171,7 +181,9 @@ def _diagnose_response(response: Response, error: BaseException) -> Cause:
         return "prompt"
     is_service = by_code or status in (408, 409, 429) or (status or 0) >= 500
     # Without a status or a code, the server broke off a reply that it had begun.
-    return "service" if is_service or (status in (None, 200) and not codes) else "prompt"
+    if is_service or (status in (None, 200) and not codes):
+        return "service"
+    return "filter" if _FILTERED.search(message) else "prompt"
 
 
 def _error_fields(body: Any) -> dict[str, Any]:

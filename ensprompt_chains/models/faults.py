@@ -18,6 +18,7 @@ from ensprompt_chains.models.client_errors import (
     causes,
     diagnose,
     is_from_a_model,
+    says_too_long,
     server_message,
 )
 from ensprompt_chains.models.credentials import HOW_TO_GIVE_A_KEY
@@ -63,12 +64,33 @@ def is_refusal(error: Exception) -> bool:
     return is_ours or type(error).__name__ == "ModelRefusalError" or diagnose(error) == "filter"
 
 
+def is_unanswered(error: Exception) -> bool:
+    """Whether the model gave no answer to a sound request: it refused, or ran out of tokens."""
+    return is_refusal(error) or fault_of(error) == "cut_off"
+
+
+def is_too_long(error: Exception) -> bool:
+    return isinstance(error, ContextOverflowError) or says_too_long(error)
+
+
+def is_failed_call(error: Exception) -> bool:
+    """Whether a model or its server failed, as opposed to the code around it."""
+    is_known = isinstance(error, ModelError | ContextOverflowError) or is_unanswered(error)
+    return is_known or diagnose(error) is not None
+
+
+def is_fatal(error: Exception) -> bool:
+    """Whether every further call would fail too."""
+    is_ours = any(isinstance(one, ModelUnavailableError) for one in causes(error))
+    return is_ours or _cause_in_chain(error) in _FATAL
+
+
 def raise_if_fatal(error: Exception, model: object) -> None:
     """Stop at a fault that every further call would meet too."""
     for one in causes(error):
         if isinstance(one, ModelUnavailableError):
             raise one
-    if _cause_in_chain(error) not in _FATAL:
+    if not is_fatal(error):
         return
     if is_from_a_model(error):
         raise explain(error, model) from None  # The original may quote the key.
@@ -92,8 +114,13 @@ def explain(
         return ModelUnavailableError(_FATAL[cause].format_map(words))
     if cause == "filter":
         return RefusalError(f"A content filter on {server} blocked the call: {said}")
-    kind = _TooLongError if isinstance(error, ContextOverflowError) else ModelError
+    kind = _TooLongError if is_too_long(error) else ModelError
     return (ServiceError if cause == "service" else kind)(f"The call to {server} failed: {said}")
+
+
+def describe(error: Exception, model: object) -> str:
+    """Any error in one short line, without the model's secrets."""
+    return _shown(server_message(error), model)
 
 
 def _cause_in_chain(error: Exception) -> Cause | None:

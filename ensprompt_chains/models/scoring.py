@@ -1,29 +1,26 @@
 """Label scores from a model's reply, for models whose probabilities are out of reach."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from langchain_core.messages import BaseMessage
 from langchain_core.prompt_values import PromptValue
-from langchain_core.runnables import Runnable, ensure_config
+from langchain_core.runnables import Runnable
 from numpy.typing import NDArray
 
 from ensprompt_chains.answers import cleaning, extract_answer
 from ensprompt_chains.answers.finish_reasons import is_cut_off, reply_text
-from ensprompt_chains.concurrency import call_sync_or_async, map_concurrently
-from ensprompt_chains.errors import CutOffError, InputError, RefusalError
-from ensprompt_chains.models.faults import is_refusal
+from ensprompt_chains.concurrency import call_sync_or_async
+from ensprompt_chains.errors import InputError
 
-T = TypeVar("T")
 Reply = str | BaseMessage
 Question = tuple[PromptValue, list[str]]
 
 #: The probability that is spread over all labels when a reply names one.
 SMOOTHING = 0.1
-_DEFAULT_CONCURRENCY = 8
 
 
 def questions(
@@ -34,12 +31,6 @@ def questions(
         raise InputError("Give each prompt its own list of continuations.")
     labels = ([text.strip() for text in texts] for texts in continuations)
     return list(zip(prompts, labels, strict=True))
-
-
-def map_calls(function: Callable[[Question], T], items: Sequence[Question], model: Any) -> list[T]:
-    """Overlap a model's calls as far as the caller's config, or else the model, allows."""
-    own = getattr(model, "max_concurrency", None) or _DEFAULT_CONCURRENCY
-    return map_concurrently(function, items, limit=ensure_config().get("max_concurrency") or own)
 
 
 def call(model: Runnable[Any, Any], prompt: PromptValue, **options: Any) -> Reply:
@@ -71,23 +62,15 @@ def score_set_by_reply(
 
 
 def _reply_to(prompt: PromptValue, model: Runnable[Any, Any], *, continues_text: bool) -> str:
-    try:
-        text = answer_text(call(model, prompt))
-    except Exception as error:
-        if not is_refusal(error):
-            raise
-        text = ""
+    text = answer_text(call(model, prompt))
     if continues_text:  # It goes on to make up further examples.
         text = text.lstrip().partition("\n")[0]
     return text
 
 
 def answer_text(reply: Reply) -> str:
-    """What follows the thinking; "" if the model refused, or never got that far."""
-    try:
-        return cleaning.strip_thinking(cleaning.Reply(reply_text(reply), is_cut_off(reply))).text
-    except (CutOffError, RefusalError):
-        return ""
+    """What follows the thinking. Raises if the model refused, or never got that far."""
+    return cleaning.strip_thinking(cleaning.Reply(reply_text(reply), is_cut_off(reply))).text
 
 
 def smoothed(labels: Sequence[str], named: str | None) -> NDArray[np.float64]:

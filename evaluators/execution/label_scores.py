@@ -77,6 +77,8 @@ class LabelScorer(Runnable[_Question, Decision]):
         scores = self.backend.score(prompts, [list(written.values()) for _, written in inputs])
         decisions = []
         for (_, written), one in zip(inputs, scores, strict=True):
+            if isinstance(one, Exception):
+                raise one
             probabilities = zip(written, softmax(one.log_probabilities).tolist(), strict=True)
             ranked = dict(sorted(probabilities, key=lambda pair: -pair[1]))
             decisions.append(Decision(*next(iter(ranked.items())), ranked, used_model=True))

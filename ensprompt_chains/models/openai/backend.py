@@ -8,7 +8,7 @@ from langchain_core.prompt_values import PromptValue
 
 from ensprompt_chains.answers.schemas import JsonSchema, is_object
 from ensprompt_chains.errors import ModelUnavailableError
-from ensprompt_chains.models.backend import LabelScores, Model
+from ensprompt_chains.models.backend import Model, Outcomes, without_hidden_states
 from ensprompt_chains.models.client_errors import diagnose
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY
 from ensprompt_chains.models.langchain import LangChainBackend, Options
@@ -113,9 +113,9 @@ class OpenAIBackend(LangChainBackend):
         continuations: Sequence[Sequence[str]],
         *,
         depths: Sequence[float] = (),
-    ) -> list[LabelScores]:
+    ) -> Outcomes:
         scores = Scorer(self.runnable, thinks=self.thinks).score(questions(prompts, continuations))
-        return [LabelScores(one, None) for one in scores]
+        return without_hidden_states(scores)
 
     def check_connection(self) -> None:
         if not self.model.root_client:  # A key that only async code can fetch.

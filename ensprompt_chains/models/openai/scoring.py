@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ensprompt_chains.answers import extract_answer
 from ensprompt_chains.models.backend import Model, unwrap
-from ensprompt_chains.models.faults import fault_of, is_refusal
+from ensprompt_chains.models.calls import map_calls
+from ensprompt_chains.models.faults import fault_of, is_refusal, is_too_long
 from ensprompt_chains.models.openai.clients import client_of, host_of
 from ensprompt_chains.models.openai.logprobs import label_log_probabilities
-from ensprompt_chains.models.scoring import Question, answer_text, call, map_calls, smoothed
+from ensprompt_chains.models.scoring import Question, Reply, answer_text, call, smoothed
 
 Scores = NDArray[np.float64]
 
@@ -38,30 +39,27 @@ class Scorer:
         self.accepted = _accepted.setdefault(client_of(self.model), {})
         self.key = (self.options.get("model", self.model.model_name), thinks)
 
-    def score(self, questions: Sequence[Question]) -> list[Scores]:
-        scores: list[Scores] = []
-        while len(scores) < len(questions) and self.key not in self.accepted:
-            scores.append(self._score(questions[len(scores)]))
-        return scores + map_calls(self._score, questions[len(scores) :], self.model)
+    def score(self, questions: Sequence[Question]) -> list[Scores | Exception]:
+        """Calls go one at a time until one shows what the server accepts."""
+        return map_calls(
+            self._score, questions, self.model, can_overlap=lambda: self.key in self.accepted
+        )
 
     def _score(self, question: Question) -> Scores:
+        _, labels = question
+        return _read(self._negotiate(question), labels) if labels else np.zeros(0)
+
+    def _negotiate(self, question: Question) -> Reply:
         """Asks for less until a request passes. If none does, the fault is not the features'."""
-        if not question[1]:
-            return np.zeros(0)
         known = self.accepted.get(self.key)
         *richer, plainest = [known] if known else self._candidates()
         for features in richer:
             try:
                 return self._ask(question, features)
             except Exception as error:
-                if fault_of(error) == "service" and not _ABOUT_FEATURES.search(str(error)):
+                if not _may_be_about_features(error):
                     raise
-        try:
-            return self._ask(question, plainest)
-        except Exception as error:
-            if not is_refusal(error):
-                raise
-            return smoothed(question[1], None)
+        return self._ask(question, plainest)
 
     def _candidates(self) -> list[_Features]:
         # A constraint would leave no room to think. OpenAI's one constraint is a JSON schema,
@@ -69,19 +67,11 @@ class Scorer:
         is_free = self.thinks or host_of(self.model).endswith((".openai.com", ".azure.com"))
         return [one for one in _FEATURES if not (is_free and one.constrained)]
 
-    def _ask(self, question: Question, features: _Features) -> Scores:
+    def _ask(self, question: Question, features: _Features) -> Reply:
         prompt, labels = question
         reply = call(self.runnable, prompt, **self._request(labels, features))
         self.accepted[self.key] = features
-        answer = answer_text(reply)
-        named = extract_answer(answer, "label", labels)
-        metadata = getattr(reply, "response_metadata", {})
-        tokens = (metadata.get("logprobs") or {}).get("content")
-        if tokens and answer.strip():
-            scores = label_log_probabilities(tokens, labels, named, answer)
-            if scores is not None:
-                return scores
-        return smoothed(labels, named)
+        return reply
 
     def _request(self, labels: list[str], features: _Features) -> dict[str, Any]:
         request: dict[str, Any] = {}
@@ -96,3 +86,22 @@ class Scorer:
                 "structured_outputs": {"choice": labels},
             }
         return request
+
+
+def _may_be_about_features(error: Exception) -> bool:
+    """OpenAI refuses log-probabilities with a 403, as a filter would, and some servers a 500."""
+    has_other_cause = fault_of(error) == "service" or is_refusal(error) or is_too_long(error)
+    return not has_other_cause or bool(_ABOUT_FEATURES.search(str(error)))
+
+
+def _read(reply: Reply, labels: list[str]) -> Scores:
+    answer = answer_text(reply)
+    named = extract_answer(answer, "label", labels)
+    # LangChain keeps the log-probabilities of a chat completion, but not of the Responses API.
+    metadata = getattr(reply, "response_metadata", {})
+    tokens = (metadata.get("logprobs") or {}).get("content")
+    if tokens and answer.strip():
+        scores = label_log_probabilities(tokens, labels, named, answer)
+        if scores is not None:
+            return scores
+    return smoothed(labels, named)

@@ -18,6 +18,7 @@ from scripted_server import Raw, completion, error
 from ensprompt_chains import ModelError, ModelUnavailableError
 from ensprompt_chains.concurrency import run_in_thread
 from ensprompt_chains.errors import ServiceError
+from ensprompt_chains.models.faults import fault_of
 from ensprompt_chains.models.registry import backend_for
 
 LABELS = ["billing", "refund", "shipping"]
@@ -30,9 +31,13 @@ def server(serve):
     return serve("openai")
 
 
-def score(model, labels=LABELS, count=1):
+def outcomes(model, labels=LABELS, count=1):
     prompts = [StringPromptValue(text=str(i)) for i in range(count)]
-    scores = backend_for(model).score(prompts, [[f" {label}\n" for label in labels]] * count)
+    return backend_for(model).score(prompts, [[f" {label}\n" for label in labels]] * count)
+
+
+def score(model, labels=LABELS, count=1):
+    scores = outcomes(model, labels, count)
     assert all(one.hidden_states is None for one in scores)
     assert all(np.isfinite(one.log_probabilities).all() for one in scores)
     return np.exp([one.log_probabilities for one in scores]).squeeze()
@@ -150,7 +155,8 @@ def test_what_a_server_accepts_is_found_out_once(server, refuses, status, attemp
     def respond(prompt):
         request = server.requests[-1]
         if refuses(request):
-            return error(status, message="No logprobs." if status == 500 else "Not allowed.")
+            forbidden = "You are not allowed to request logprobs from this model"
+            return error(status, message=forbidden if status in (403, 500) else "Not allowed.")
         return with_logprobs(SURE) if "logprobs" in request else "It is a refund."
 
     server.respond = respond
@@ -177,25 +183,29 @@ def test_a_constraint_joins_the_models_own_options_unless_it_thinks(server):
         completion(None, refusal="No."),
         completion("", "length"),
         error(400, "content_filter"),
+        error(400, message="content filter"),
+        error(400, "invalid_prompt", "Invalid prompt: it was flagged as potentially violating..."),
+        error(400, "context_length_exceeded"),
+        error(400, message="This model's maximum context length is 512 tokens."),
         Raw(403, b"<html>Blocked</html>"),
     ],
 )
-def test_a_refused_prompt_scores_alike_and_spoils_no_other(server, refusal):
+def test_a_refused_prompt_is_sent_once_and_spoils_no_other(server, refusal):
     server.respond = lambda prompt: with_logprobs(SURE) if prompt == "1" else refusal
-    expected = np.array([UNIFORM, [0.5, 0.3, 0.2], UNIFORM])
-    assert score(server.load(), count=3) == pytest.approx(expected)
-    assert server.requests[-1]["top_logprobs"] == 20
+    first, second, third = outcomes(server.load(), count=3)
+    assert np.exp(second.log_probabilities) == pytest.approx([0.5, 0.3, 0.2])
+    assert {fault_of(first), fault_of(third)} <= {"rejected", "cut_off"}
+    assert [request["top_logprobs"] for request in server.requests] == [20] * 3
 
 
 @pytest.mark.parametrize(
     ("fault", "raised"),
     [("busy", ServiceError), ("key", ModelUnavailableError), ("too long", ModelError)],
 )
-def test_other_faults_raise_and_teach_nothing(server, fault, raised):
+def test_other_faults_are_returned_and_teach_nothing(server, fault, raised):
     model = server.load()
     server.respond = lambda prompt: server.fault(fault)
-    with pytest.raises(raised):
-        score(model)
+    assert isinstance(*outcomes(model), raised)
     server.respond = lambda prompt: with_logprobs(SURE)
     score(model)
     assert "grammar" in server.requests[-1]
@@ -205,7 +215,27 @@ def test_without_log_probabilities_the_reply_is_read(provider):
     ending = "refusal" if "refusal" in provider.endings else "length"
     replies = ["**Refund**", "I cannot tell.", Reply("", ending)]
     provider.respond = lambda prompt: replies[int(prompt)]
-    assert score(provider.load(), count=3) == pytest.approx(np.array([NAMED, UNIFORM, UNIFORM]))
+    named, unsure, refused = outcomes(provider.load(), count=3)
+    assert np.exp(named.log_probabilities) == pytest.approx(NAMED)
+    assert np.exp(unsure.log_probabilities) == pytest.approx(UNIFORM)
+    assert isinstance(refused, ModelError)
+
+
+@pytest.mark.parametrize(("fault", "calls"), [("too long", 6), ("broken", 3), ("key", 1)])
+def test_only_a_service_that_is_down_stops_the_calls(provider, fault, calls):
+    provider.respond = lambda prompt: provider.fault(fault)
+    one_at_a_time = {"max_concurrency": 1}
+    scorer = RunnableLambda(lambda count: outcomes(provider.load(), count=count))
+    assert all(isinstance(one, Exception) for one in scorer.invoke(6, one_at_a_time))
+    assert len(set(provider.prompts)) == calls
+
+
+def test_the_responses_api_has_its_reply_read(server):
+    content = [{"type": "output_text", "text": "refund", "annotations": []}]
+    output = [{"type": "message", "id": "1", "role": "assistant", "content": content}]
+    server.respond = lambda prompt: Raw(200, {"id": "1", "model": "m", "output": output})
+    assert score(server.load(use_responses_api=True)) == pytest.approx(NAMED)
+    assert len(server.requests) == 1
 
 
 def test_any_runnable_is_read():

@@ -8,7 +8,7 @@ from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, Model
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers, custom_header_names
 from ensprompt_chains.models.langchain import THINKING_MAX_TOKENS, LangChainBackend, Options
-from ensprompt_chains.models.structured import closed
+from ensprompt_chains.models.schema_dialects import closed
 
 # These refuse a temperature and may think unasked. Not all of them have a profile that says so.
 _ADAPTIVE_NAME = re.compile(r"claude-(fable|mythos|[a-z]+-([5-9]|4-[7-9])(?!\d))")

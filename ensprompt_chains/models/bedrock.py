@@ -10,7 +10,7 @@ from ensprompt_chains.models.anthropic import ClaudeBackend
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers
 from ensprompt_chains.models.langchain import Options
-from ensprompt_chains.models.structured import closed
+from ensprompt_chains.models.schema_dialects import closed, with_bounds_described
 
 _KEY_PAIR = ("aws_access_key_id", "aws_secret_access_key")
 
@@ -58,10 +58,14 @@ class BedrockBackend(ClaudeBackend):
 
     def _schema_options(self, schema: JsonSchema) -> Options:
         has_option = "output_config" in type(self.model).model_fields  # Only Converse does.
-        if not (has_option and self._profile.get("structured_output") and closed(schema)):
+        if not (has_option and self._profile.get("structured_output")):
             return {}
-        structure = {"jsonSchema": {"name": "answer", "schema": json.dumps(closed(schema))}}
-        return {"output_config": {"textFormat": {"type": "json_schema", "structure": structure}}}
+        if (record := closed(schema)) is None:
+            return {}
+        named = {"name": "answer", "schema": json.dumps(with_bounds_described(record))}
+        text_format = {"type": "json_schema", "structure": {"jsonSchema": named}}
+        # This replaces the model's own `output_config`, which may set its effort.
+        return {"output_config": (self.model.output_config or {}) | {"textFormat": text_format}}
 
     def _server(self) -> Options:
         uses_converse = getattr(self.model, "beta_use_converse_api", True)

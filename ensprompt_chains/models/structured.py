@@ -5,7 +5,6 @@ import logging
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any, Self
 
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
@@ -13,7 +12,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from xxhash import xxh3_64_hexdigest
 
 from ensprompt_chains.answers.schema_parser import CutOffObjectError
-from ensprompt_chains.answers.schemas import JsonSchema, is_object, names_its_fields, subschemas
+from ensprompt_chains.answers.schemas import JsonSchema
 from ensprompt_chains.models.backend import unwrap
 from ensprompt_chains.models.client_errors import server_message
 from ensprompt_chains.models.faults import fault_of
@@ -25,42 +24,8 @@ _ABOUT_THE_SCHEMA = re.compile(
     r"structured.output",
     re.I,
 )
-# What OpenAI's strict mode is known to take.
-_STRICT_KEYWORDS = frozenset(
-    {"type", "title", "description", "enum", "const", "anyOf", "$ref", "$defs", "properties"}
-    | {"required", "additionalProperties", "items", "minItems", "maxItems", "pattern"}
-    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-)
-
-
-def closed(schema: JsonSchema) -> JsonSchema | None:
-    """The schema with no room for unnamed fields; None if it needs some, or is not an object."""
-    schema = deepcopy(schema)
-    objects = list(filter(is_object, subschemas(schema)))
-    if not is_object(schema) or not all(map(names_its_fields, objects)):
-        return None
-    for one in objects:
-        one.setdefault("type", "object")
-        one["additionalProperties"] = False
-    return schema
-
-
-def response_format(schema: JsonSchema) -> dict[str, Any]:
-    """OpenAI's form. Strict mode writes every field, so it is used only if all are required."""
-    strict = closed(schema)
-    if strict and not all(map(_is_strict, subschemas(strict))):
-        strict = None
-    name = re.sub(r"[^\w-]", "_", schema.get("title") or "answer", flags=re.A)[:64]
-    fields = {"name": name, "schema": strict or schema, "strict": bool(strict)}
-    return {"type": "json_schema", "json_schema": fields}
-
-
-def _is_strict(schema: JsonSchema) -> bool:
-    return (
-        schema.keys() <= _STRICT_KEYWORDS
-        and set(schema.get("required", ())) == set(schema.get("properties", ()))
-        and (len(schema) == 1 if "$ref" in schema else bool(schema.keys() & {"type", "anyOf"}))
-    )
+# Ollama refuses a schema with a 500, as if it had failed.
+_REFUSED_AS_A_FAULT = re.compile("invalid JSON schema in format")
 
 
 class SchemaRequest(RunnableBindingBase[Any, Any]):
@@ -124,7 +89,8 @@ class SchemaRequest(RunnableBindingBase[Any, Any]):
             fault = fault_of(error)
             if fault == "cut_off":  # OpenAI's client raises in place of returning the text.
                 raise CutOffObjectError from None
-            if fault != "rejected" or not _ABOUT_THE_SCHEMA.search(server_message(error)):
+            refusal = {"rejected": _ABOUT_THE_SCHEMA, "service": _REFUSED_AS_A_FAULT}.get(fault)
+            if not (refusal and refusal.search(server_message(error))):
                 raise
 
     def _note_refusal(self, reply: Any) -> Any:

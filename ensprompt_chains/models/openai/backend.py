@@ -24,8 +24,8 @@ from ensprompt_chains.models.openai.loading import (
 from ensprompt_chains.models.openai.model import explain_call
 from ensprompt_chains.models.openai.reasoning import given_effort, is_reasoning_model, usual_effort
 from ensprompt_chains.models.openai.scoring import Scorer
+from ensprompt_chains.models.schema_dialects import response_format
 from ensprompt_chains.models.scoring import questions
-from ensprompt_chains.models.structured import response_format
 
 #: The fields that can change a reply. Headers and a query can route a call to another model.
 _IDENTIFYING = (

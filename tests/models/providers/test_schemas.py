@@ -8,7 +8,7 @@ from langchain_core.exceptions import OutputParserException
 from langchain_core.prompts import ChatPromptTemplate
 from provider_servers import Reply
 from pydantic import BaseModel
-from scripted_server import error
+from scripted_server import Raw, error
 
 from ensprompt_chains import EnsembleChatPromptTemplate, ModelError, few_shot_chain
 from ensprompt_chains.models.faults import fault_of
@@ -92,6 +92,63 @@ def test_strict_mode_never_changes_which_fields_are_written(serve, prompt, schem
 
     closing = {"additionalProperties": False} if strict else {}
     assert (sent["strict"], sent["schema"]) == (strict, schema.model_json_schema() | closing)
+
+
+def record(**fields):
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def choice(count, length=4):
+    return {"type": "string", "enum": [str(i).zfill(length) for i in range(count)]}
+
+
+def nested(depth):
+    return record(x=nested(depth - 1)) if depth else {"type": "string"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "strict"),
+    [
+        (record(a=choice(500), b=choice(500)), True),
+        (record(a=choice(500), b=choice(501)), False),
+        (record(a=choice(250, length=61)), True),
+        (record(a=choice(251, length=60)), False),
+        (record(a=choice(200, length=600)), False),
+        (nested(10), True),
+        (nested(11), False),
+        (record(a={"type": "string", "format": "date"}), True),
+        (record(a={"type": "string", "format": "uri"}), False),
+        (record(a=choice(2)) | {"anyOf": [record(a=choice(2))]}, False),
+    ],
+)
+def test_strict_mode_is_asked_for_within_openais_limits(serve, prompt, schema, strict):
+    server = serve("openai")
+
+    with pytest.raises(OutputParserException):
+        few_shot_chain(prompt, server.load(), schema=schema).invoke(QUESTION)
+
+    assert server.requests[-1]["response_format"]["json_schema"]["strict"] is strict
+
+
+def test_bedrock_is_told_of_bounds_in_words_and_keeps_its_effort(serve, prompt):
+    server, name = serve("bedrock_converse"), "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+    model = server.load(name, output_config={"effort": "low"})
+    days = {"type": "integer", "description": "Nights.", "minimum": 1, "maximum": 2}
+
+    with pytest.raises(OutputParserException, match="maximum of 2"):
+        request_for(server, prompt, record(days=days), model)
+
+    config = server.requests[-1]["outputConfig"]
+    sent = json.loads(config["textFormat"]["structure"]["jsonSchema"]["schema"])
+    described = {"type": "integer", "description": "Nights. (minimum: 1, maximum: 2)"}
+    assert (sent["properties"], config["effort"]) == ({"days": described}, "low")
+
+
+def test_ollama_refuses_a_schema_with_a_500(serve, prompt):
+    server, refusal = serve("ollama"), Raw(500, {"error": "invalid JSON schema in format"})
+    server.respond = lambda _: refusal if server.requests[-1].get("format") else '{"city": "Rome"}'
+
+    assert few_shot_chain(prompt, server.load(), schema=Slots).invoke(QUESTION).city == "Rome"
 
 
 def test_anthropic_is_not_sent_a_map_which_it_would_leave_empty(serve, prompt):

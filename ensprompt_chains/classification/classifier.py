@@ -56,7 +56,7 @@ class Classifier:
         values: dict[str, Any] = {}
         for row in self.evidence.rows.values():
             for label, example in zip(row.labels, row.examples, strict=True):
-                values |= label.members if isinstance(label, LabelSet) else {label: example[target]}
+                values |= label.values if isinstance(label, LabelSet) else {label: example[target]}
         return {key: key if isinstance(values[key], str) else values[key] for key in sorted(values)}
 
     @property

@@ -8,14 +8,12 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from tqdm.auto import tqdm
 
+from ensprompt_chains.classification.calibration import Stack, fit_stack
 from ensprompt_chains.classification.evidence import Evidence, embedded, embedded_labels
-from ensprompt_chains.classification.label_sets import LabelSet
-from ensprompt_chains.classification.predictions import Predictions, predict, stack_sets
+from ensprompt_chains.classification.predictions import predict
 from ensprompt_chains.classification.rows import Key, Matrix, Row, Vector, labels_of, stratified
 from ensprompt_chains.classification.scorer import Scorer
-from ensprompt_chains.classification.settings import Weights
-from ensprompt_chains.classification.stacking import Signals, cross_validate, fit_weights, select
-from ensprompt_chains.classification.thresholds import HeldOut
+from ensprompt_chains.classification.stacking import Signals, select
 from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.errors import ModelError
 from ensprompt_chains.models.faults import describe, fault_of, is_fatal
@@ -25,14 +23,6 @@ _MAX_CALIBRATION_ROWS = 2000
 # However many other prompts the model rejects, this many answers can set its weight.
 _ENOUGH_ANSWERS = 30
 _ROWS_PER_STEP = {"Embedding": 256, "Asking the model": 32}
-
-
-@dataclass(frozen=True)
-class Stack:
-    """The weights of some signals, and how they did on held-out examples."""
-
-    weights: Weights
-    held_out: HeldOut
 
 
 @dataclass(frozen=True)
@@ -119,7 +109,7 @@ def calibrate(evidence: Evidence, seed: int) -> Fit:
     """Fit the weights to what the rows hold already."""
     rows, labels = list(evidence.rows.values()), evidence.labels
     sample = stratified(rows, seed)[:_MAX_CALIBRATION_ROWS]
-    alone = _stack(evidence.from_examples(sample, _own_rows(sample)), sample, labels)
+    alone = fit_stack(evidence.from_examples(sample, _own_rows(sample)), sample, labels)
     if not (asked := [row for row in rows if row.label_scores is not None]):
         return Fit(evidence, alone, None)
     signals = evidence.from_examples(asked, _own_rows(asked))
@@ -128,18 +118,8 @@ def calibrate(evidence: Evidence, seed: int) -> Fit:
 
 def _with_model(evidence: Evidence, asked: Sequence[Row], signals: Signals, alone: Stack) -> Stack:
     every = {**signals, **evidence.from_model(asked, _own_rows(asked))}
-    return _stack(every, asked, evidence.labels, predict(alone.weights, signals, evidence.labels))
-
-
-def _stack(
-    signals: Signals, rows: Sequence[Row], labels: Sequence[str], alone: Predictions | None = None
-) -> Stack:
-    if isinstance(rows[0].label, LabelSet):
-        return Stack(*stack_sets(signals, rows, labels, alone))
-    answers = np.searchsorted(labels, [row.label for row in rows])
-    combined = cross_validate(signals, answers, labels)
-    held_out = HeldOut.of(combined if alone is None else alone.probabilities, combined, answers)
-    return Stack(fit_weights(signals, answers, labels), held_out)
+    labels = evidence.labels
+    return fit_stack(every, asked, labels, predict(alone.weights, signals, labels))
 
 
 def _own_rows(rows: Sequence[Row]) -> list[list[Key]]:

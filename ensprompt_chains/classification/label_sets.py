@@ -13,20 +13,21 @@ from ensprompt_chains.errors import InputError
 class LabelSet(str):
     """Labels as the text of their sorted JSON list, which counts and sorts as one label does."""
 
-    #: Each label's text, and its value as the example gives it.
-    members: dict[str, Any]
+    #: Each label's value as the example gives it, by its text.
+    values: dict[str, Any]
 
     @classmethod
     def of(cls, values: Iterable[Any]) -> Self:
-        members = {str(value).strip(): value for value in values}
-        self = cls(json.dumps(sorted(members)))
-        self.members = {label: members[label] for label in sorted(members)}
+        by_text = {str(value).strip(): value for value in values}
+        texts = sorted(by_text)
+        self = cls(json.dumps(texts))
+        self.values = {text: by_text[text] for text in texts}
         return self
 
 
 def members(label: str) -> list[str]:
     """The labels of a set, or else the label itself."""
-    return list(label.members) if isinstance(label, LabelSet) else [label]
+    return list(label.values) if isinstance(label, LabelSet) else [label]
 
 
 def is_label(value: Any) -> bool:
@@ -49,27 +50,25 @@ def read_label_set(value: Any, separator: str | None, where: str) -> LabelSet:
 def are_label_sets(targets: Sequence[Any], column: str) -> bool:
     if any(_as_list(one) is not None for one in targets):
         return True
-    return separator_in(_texts(targets), column) is not None
+    return separator_in(_plain_texts(targets), column) is not None
 
 
 def separator_of(targets: Sequence[Any], column: str) -> str | None:
     """What joins the labels of targets that are known to be sets."""
-    texts = _texts(targets)
+    texts = _plain_texts(targets)
     used = (one for one in SEPARATORS if any(one in text for text in texts))
     return separator_in(texts, column) or next(used, None)
 
 
 def separator_to_keep(targets: Sequence[Any], column: str) -> str | None:
     """For targets given later: the one that these use, or else one that none of them holds."""
-    free = (one for one in SEPARATORS if not any(one in label for label in _items(targets)))
+    listed = {str(label) for one in targets for label in _as_list(one) or ()}
+    free = (one for one in SEPARATORS if not any(one in label for label in listed))
     return separator_of(targets, column) or next(free, None)
 
 
-def _items(targets: Sequence[Any]) -> list[str]:
-    return [str(item) for one in targets for item in _as_list(one) or ()]
-
-
-def _texts(targets: Sequence[Any]) -> list[str]:
+def _plain_texts(targets: Sequence[Any]) -> list[str]:
+    """The texts that are not JSON lists."""
     return [one for one in targets if isinstance(one, str) and _as_list(one) is None]
 
 

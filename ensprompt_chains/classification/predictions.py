@@ -1,16 +1,16 @@
 """From weighted signals to an answer, whether that is one label or a set."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ensprompt_chains.classification.label_sets import LabelSet
-from ensprompt_chains.classification.rows import Matrix, Row, indicators
-from ensprompt_chains.classification.set_stacking import Sets, distribution, fit_set_weights
+from ensprompt_chains.classification.rows import Mask, Matrix, Row, indicators
+from ensprompt_chains.classification.set_distribution import SetDistribution
+from ensprompt_chains.classification.set_stacking import confidence, distribution
 from ensprompt_chains.classification.settings import Weights
 from ensprompt_chains.classification.stacking import Signals, combine
-from ensprompt_chains.classification.thresholds import HeldOut
 
 # An example with the very same input outweighs all other evidence by this factor.
 _SAME_INPUT_WEIGHT = 100
@@ -22,10 +22,20 @@ class Predictions(NamedTuple):
     #: A column for each label.
     probabilities: Matrix
     #: The likeliest label, or set of labels.
-    chosen: Sets
+    chosen: Mask
     confidence: Matrix
 
-    def update(self, inputs: Sets, others: "Predictions") -> None:
+    @classmethod
+    def of_labels(cls, probabilities: Matrix) -> Self:
+        chosen = np.equal.outer(probabilities.argmax(axis=1), np.arange(probabilities.shape[1]))
+        return cls(probabilities, chosen, probabilities.max(axis=1))
+
+    @classmethod
+    def of_sets(cls, weights: Weights, sets: SetDistribution) -> Self:
+        chosen = sets.likeliest()
+        return cls(sets.marginals, chosen, confidence(weights, sets, chosen))
+
+    def update(self, inputs: Mask, others: "Predictions") -> None:
         for own, other in zip(self, others, strict=True):
             own[inputs] = other
 
@@ -45,28 +55,5 @@ class Predictions(NamedTuple):
 
 def predict(weights: Weights, signals: Signals, labels: Sequence[str]) -> Predictions:
     if weights.sets is None:
-        probabilities = combine(weights, signals, labels)
-        chosen = np.equal.outer(probabilities.argmax(axis=1), np.arange(len(labels)))
-        return Predictions(probabilities, chosen, probabilities.max(axis=1))
-    sets = distribution(weights, signals, labels)
-    chosen = sets.likeliest()
-    return Predictions(sets.marginals, chosen, sets.confidence(chosen, weights.sets.platt))
-
-
-def stack_sets(
-    signals: Signals, rows: Sequence[Row], labels: Sequence[str], alone: Predictions | None
-) -> tuple[Weights, HeldOut]:
-    """Weights for sets, and how they did. `alone` is what the examples said without the model."""
-    answers = indicators([row.label for row in rows], labels).astype(bool)
-    weights, sets = fit_set_weights(signals, answers, labels)
-    assert weights.sets is not None
-    chosen = sets.likeliest()
-    own = Predictions(sets.marginals, chosen, sets.confidence(chosen, weights.sets.platt))
-    alone = alone or own
-    return weights, HeldOut(
-        alone.confidence,
-        (alone.chosen == answers).all(axis=1).astype(float),
-        own.confidence,
-        (own.chosen == answers).all(axis=1).astype(float),
-        sets.confidence(alone.chosen, weights.sets.platt),
-    )
+        return Predictions.of_labels(combine(weights, signals, labels))
+    return Predictions.of_sets(weights, distribution(weights, signals, labels))

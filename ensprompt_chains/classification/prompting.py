@@ -47,7 +47,7 @@ def as_shot(row: Row, target: str) -> dict[str, Any]:
     """A set is shown as `anger; fear`, so that its first label can follow the cue."""
     if not isinstance(row.label, LabelSet):
         return as_variables(row.example)
-    return as_variables({**row.example, target: joined(list(row.label.members))})
+    return as_variables({**row.example, target: joined(list(row.label.values))})
 
 
 def fixed_shots(rows: Sequence[Row], seed: int) -> list[Row]:

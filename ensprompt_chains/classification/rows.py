@@ -21,6 +21,7 @@ from ensprompt_chains.selectors.holdout import comparable
 Vector = NDArray[np.float32]
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 Key = tuple[str, ...]
 
 

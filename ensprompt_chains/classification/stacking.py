@@ -1,13 +1,13 @@
 """Combines the signals into calibrated probabilities, with weights fitted on held-out scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from ensprompt_chains.classification.rows import Indices, Matrix
+from ensprompt_chains.classification.rows import Indices, Mask, Matrix
 from ensprompt_chains.classification.settings import Weights
 
 #: Each signal's scores, a row for each input and a column for each label.
@@ -28,18 +28,34 @@ _BIAS_PENALTY = 3.0
 # No weight is zero, so that the examples still rank the labels when nothing can be told apart.
 MIN_WEIGHT = 0.01
 _FEW_EXAMPLES = 100
-FOLDS = 8
+_FOLDS = 8
+# A signal that hardly varies is not scaled up to noise.
+_MIN_SPREAD, _MIN_MODEL_SPREAD = 0.02, 0.5
+
+
+class Standardized(NamedTuple):
+    #: Signals by inputs by labels.
+    scores: Matrix
+    #: What was taken from each signal's scores of each label.
+    offsets: Matrix
+    #: What each signal was then divided by.
+    spread: Matrix
+
+
+def standardize(centered: Matrix, names: Sequence[str]) -> Standardized:
+    """Takes out the model's bias, and scales each signal to unit variance."""
+    is_model = np.array([name == "label scores" for name in names])
+    # A model favors some labels whatever the input (Zhou et al., arXiv 2309.17249).
+    offsets = centered.sum(axis=1) / (centered.shape[1] + 1) * is_model[:, None]
+    scores = centered - offsets[:, None]
+    spread = scores.std(axis=(1, 2)).clip(min=np.where(is_model, _MIN_MODEL_SPREAD, _MIN_SPREAD))
+    return Standardized(scores / spread[:, None, None], offsets, spread)
 
 
 def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> Weights:
     """Logistic regression with one weight, never negative, for each signal."""
-    scores = np.array([_centered(one) for one in signals.values()])
-    is_model = np.array([name == "label scores" for name in signals])
-    # A model favors some labels whatever the input (Zhou et al., arXiv 2309.17249).
-    offsets = scores.sum(axis=1) / (len(answers) + 1) * is_model[:, None]
-    scores -= offsets[:, None]
-    spread = scores.std(axis=(1, 2)).clip(min=np.where(is_model, 0.5, 0.02))
-    scores /= spread[:, None, None]
+    centered = np.array([_centered(one) for one in signals.values()])
+    scores, offsets, spread = standardize(centered, list(signals))
     right = np.equal.outer(answers, np.arange(len(labels)))
     count = len(signals)
     prior = np.array([PRIOR_WEIGHTS[name] for name in signals] + [0] * len(labels))
@@ -64,15 +80,20 @@ def fit_weights(signals: Signals, answers: Indices, labels: Sequence[str]) -> We
 def cross_validate(signals: Signals, answers: Indices, labels: Sequence[str]) -> Matrix:
     """Each example's probabilities, under weights that were fitted without it."""
     probabilities = np.zeros((len(answers), len(labels)))
-    for fold in range(min(FOLDS, len(answers))):
-        out = np.arange(len(answers)) % FOLDS == fold
-        kept = out if out.all() else ~out
+    for kept, out in folds(len(answers)):
         weights = fit_weights(select(signals, kept), answers[kept], labels)
         probabilities[out] = combine(weights, select(signals, out), labels)
     return probabilities
 
 
-def select(signals: Signals, inputs: NDArray[np.bool_]) -> dict[str, Matrix]:
+def folds(count: int) -> Iterator[tuple[Mask, Mask]]:
+    """The examples that each fold keeps, and those that it holds out. A lone example is both."""
+    for fold in range(min(_FOLDS, count)):
+        out = np.arange(count) % _FOLDS == fold
+        yield (out if out.all() else ~out), out
+
+
+def select(signals: Signals, inputs: Mask) -> dict[str, Matrix]:
     return {name: scores[inputs] for name, scores in signals.items()}
 
 

@@ -12,9 +12,10 @@ from zipfile import BadZipFile
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
+from ensprompt_chains.classification.calibration import Stack
 from ensprompt_chains.classification.classifier import Classifier
 from ensprompt_chains.classification.evidence import Evidence, embed
-from ensprompt_chains.classification.fitting import Fit, Stack
+from ensprompt_chains.classification.fitting import Fit
 from ensprompt_chains.classification.rows import Row, labels_of
 from ensprompt_chains.classification.scorer import Scorer
 from ensprompt_chains.classification.settings import Calibration, ClassifierSettings, FittedModel

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from ensprompt_chains import InputError, classification_chain, load_chain
 from ensprompt_chains.classification import ridge
-from ensprompt_chains.classification.set_stacking import SetDistribution
+from ensprompt_chains.classification.set_distribution import SetDistribution
 from evaluators import compare
 
 WORDS = {

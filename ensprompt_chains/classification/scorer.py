@@ -123,25 +123,30 @@ class Scorer:
         count = len(labels) if len(labels) <= limits.labels else limits.shortlist
         best = np.sort(np.argsort(-probabilities, axis=1, kind="stable")[:, :count], axis=1)
         shortlists = [[labels[i] for i in row] for row in best]
-        prompts = [
-            self._render(self._template_for(row, evidence, out), row, shortlist)
-            for row, out, shortlist in zip(inputs, without, shortlists, strict=True)
-        ]
+        outcomes: dict[int, Row | Exception] = {}
+        prompts: dict[int, PromptValue] = {}
+        for i, (row, out) in enumerate(zip(inputs, without, strict=True)):
+            template = self._template_for(row, evidence, out)
+            try:
+                prompts[i] = self._render(template, row, shortlists[i])
+            except InputError as error:  # Such as an input that is too long even with no example.
+                outcomes[i] = error
         score = self.backend.score_set if evidence.has_sets else self.backend.score
-        outcomes = self._score_each(
-            partial(score, depths=DEPTHS if hidden_states else ()), prompts, shortlists
+        answers = self._score_each(
+            partial(score, depths=DEPTHS if hidden_states else ()),
+            list(prompts.values()),
+            [shortlists[i] for i in prompts],
         )
-        return [
-            one if isinstance(one, Exception) else _answered(row, shortlist, one)
-            for row, shortlist, one in zip(inputs, shortlists, outcomes, strict=True)
-        ]
+        for i, one in zip(prompts, answers, strict=True):
+            outcomes[i] = _answered(inputs[i], shortlists[i], one)
+        return [outcomes[i] for i in range(len(inputs))]
 
     def _score_each(
         self, score: Callable[..., Outcomes], prompts: list[PromptValue], labels: list[list[str]]
     ) -> Outcomes:
         """A local model refuses a whole batch for one prompt that is too long."""
         try:
-            return score(prompts, list(map(continuations, prompts, labels)))
+            return score(prompts, list(map(continuations, prompts, labels))) if prompts else []
         except InputError as error:
             if not self.backend.is_local:
                 raise
@@ -200,7 +205,11 @@ class Scorer:
             return self._render(self._template, row) != whole
 
 
-def _answered(row: Row, shortlist: Sequence[str], answer: LabelScores) -> Row:
+def _answered(
+    row: Row, shortlist: Sequence[str], answer: LabelScores | Exception
+) -> Row | Exception:
+    if isinstance(answer, Exception):
+        return answer
     scores, states = answer
     return replace(
         row,

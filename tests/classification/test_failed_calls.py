@@ -145,9 +145,12 @@ def test_a_bug_in_the_model_is_not_skipped(tickets, oracle):
         classification_chain(oracle, rows)
 
 
-def test_a_row_that_is_too_long_for_a_local_model_is_left_out(tickets, oracle):
+@pytest.mark.parametrize("room", [None, 1000])
+def test_a_row_that_is_too_long_for_a_local_model_is_left_out(tickets, oracle, room):
+    """It is found in rendering if the model states its limit, and otherwise in scoring."""
+
     class Local(Backend):
-        is_local = True
+        is_local, max_prompt_tokens = True, room
 
         def score(self, prompts, continuations, *, depths=()):
             if any("endless" in prompt.text.splitlines()[-2] for prompt in prompts):
@@ -156,12 +159,12 @@ def test_a_row_that_is_too_long_for_a_local_model_is_left_out(tickets, oracle):
             return [LabelScores(np.zeros(3), draw.normal(size=(5, 4))) for _ in prompts]
 
     rows = tickets(45)
-    rows[::15] = [row | {"text": f"endless {row['text']}"} for row in rows[::15]]
+    rows[::15] = [row | {"text": "endless " * 600 + row["text"]} for row in rows[::15]]
 
-    with pytest.warns(UserWarning, match=r"no answer for 2 of 33 .*Shorten the prompt"):
+    with pytest.warns(UserWarning, match=r"no answer for 3 of 33 .*Shorten the"):
         chain = classification_chain(Local(oracle), rows)
 
-    chain.upsert_example({"text": "endless login", "label": "account"})
+    chain.upsert_example({"text": "endless " * 600, "label": "account"})
     assert chain.invoke("my refund").label == "billing"
     with pytest.raises(InputError, match="Shorten"):
-        chain.invoke("endless refund")
+        chain.invoke("endless " * 601)

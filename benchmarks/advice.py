@@ -1,12 +1,16 @@
 """How often the verdicts, the advice and the CI check are right, where the truth is known.
 
-    python benchmarks/advice.py [--runs 2000] [PART ...]
+    python benchmarks/advice.py [--runs 2000] [--seed 2] [PART ...]
 
 Each run draws new items for a default table of four variants. They are set beside the rules of
 release 0.1.0: Holm's correction, and "keep the baseline unless another is shown to be better".
 """
 
 import argparse
+import json
+from functools import cache
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -22,12 +26,14 @@ NAMES = ["vanilla/random", "err/random", "vanilla/bm25", "err/bm25"]
 PAIRS = [(NAMES[a], NAMES[b]) for a, b in [(0, 1), (0, 2), (2, 3), (0, 3)]]
 ACCURACY = 0.7
 MARGIN = 0.02
+CORRELATION = 0.7
+GRIDS = Path(__file__).with_name("grids")
 
 
-def abilities(rng, n, accuracies, seeds=1, correlation=0.7):
+def abilities(rng, n, accuracies, seeds=1):
     """Variants x items x seeds, positive where right. Two variants disagree on 22% of items."""
-    shared = np.sqrt(correlation) * rng.normal(size=(n, 1))
-    own = np.sqrt(1 - correlation) * rng.normal(size=(len(accuracies), n, seeds))
+    shared = np.sqrt(CORRELATION) * rng.normal(size=(n, 1))
+    own = np.sqrt(1 - CORRELATION) * rng.normal(size=(len(accuracies), n, seeds))
     return special.ndtri(accuracies)[:, None, None] + shared + own
 
 
@@ -104,18 +110,64 @@ def power(rng, runs, n, better):
     return averages(outcomes, "max-T", "Holm", "contradictions", "contradictions in 0.1.0")
 
 
+def true_accuracies(rng, spread, *tables):
+    return rng.normal(ACCURACY, spread, (*tables, len(NAMES))).clip(0.01, 0.99)
+
+
+@cache
+def possible_truths(spread):
+    """Draws of the true accuracies, and under each the log-probability of an item's outcomes."""
+    accuracies = true_accuracies(np.random.default_rng(1), spread, 10_000)
+    shared, weights = special.roots_hermitenorm(24)
+    ability = special.ndtri(accuracies)[..., None] + np.sqrt(CORRELATION) * shared
+    right = special.ndtr(ability / np.sqrt(1 - CORRELATION))
+    patterns = np.array(list(product([False, True], repeat=len(NAMES))))
+    chances = [np.where(one[:, None], right, 1 - right).prod(1) @ weights for one in patterns]
+    return accuracies, np.log(chances)
+
+
+def oracle(statistics, spread):
+    """The Bayes rule that knows how the tables are drawn. No rule loses less on average."""
+    accuracies, log_chances = possible_truths(spread)
+    patterns = np.hstack(list(statistics.values())) @ 2 ** np.arange(len(NAMES))[::-1]
+    counts = np.bincount(patterns.astype(int), minlength=len(log_chances))
+    return NAMES[(special.softmax(counts @ log_chances) @ accuracies).argmax()]
+
+
 def points_lost(rng, runs, n, spread):
     """The variants' true accuracies differ, with a standard deviation of `spread`."""
     outcomes = []
     for _ in range(runs):
-        accuracies = rng.normal(ACCURACY, spread, len(NAMES)).clip(0.01, 0.99)
+        accuracies = true_accuracies(rng, spread)
         losses = dict(zip(NAMES, accuracies.max() - accuracies, strict=True))
         statistics = right_or_wrong(rng, n, accuracies)
-        advice = advise(statistics, costs={})
-        loss, old = losses[advice.variant], losses[baseline_unless_shown(statistics)]
-        outcomes.append([loss, old, advice.expected_loss, advice.probability_best, loss == 0])
-    found = averages(outcomes, "advice", "0.1.0", "expected loss", "said best", "was best")
-    return found | {"advice / 0.1.0": found["advice"] / found["0.1.0"]}
+        others = baseline_unless_shown(statistics), oracle(statistics, spread)
+        outcomes.append([*map(losses.get, others), *judged_advice(statistics, losses)])
+    found = averages(outcomes, "0.1.0", "oracle", *JUDGED)
+    return found | {f"{one} / 0.1.0": found[one] / found["0.1.0"] for one in ("advice", "oracle")}
+
+
+def on_real_replies(rng, runs, n, task):
+    """Four of a recorded grid's prompts, on items drawn from all those that give the truth."""
+    lines = (GRIDS / f"{task}.jsonl").read_text().splitlines()
+    grid = np.array([list(map(float, json.loads(line)["right"])) for line in lines])
+    outcomes = []
+    for _ in range(runs):
+        right = rng.choice(grid, len(NAMES), replace=False)
+        losses = dict(zip(NAMES, right.mean(1).max() - right.mean(1), strict=True))
+        statistics = dict(zip(NAMES, rng.choice(right, n, axis=1), strict=True))
+        outcomes.append(judged_advice(statistics, losses))
+    return averages(outcomes, *JUDGED)
+
+
+JUDGED = "advice", "expected loss", "said best", "was best", "settled", "settled wrongly"
+
+
+def judged_advice(statistics, losses):
+    advice = advise(statistics, costs={})
+    loss, settled = losses[advice.variant], advice.is_settled
+    said = advice.expected_loss, advice.probability_best
+    return [loss, *said, loss == 0, settled, settled and loss > 0]
 
 
 def wrongly_cheapest(rng, runs, n, margin):
@@ -149,10 +201,12 @@ def averages(outcomes, *names):
 
 
 KINDS = ["right or wrong", "three seeds", "repeats", "skewed", "corpus"]
+TASKS = ["trec", "subj", "pros-cons"]
 PARTS = {
     "alarms": (false_alarms, "scores", [(n, kind) for kind in KINDS for n in (20, 200)]),
     "power": (power, "better variants", [(n, better) for better in (1, 3) for n in (50, 200)]),
     "advice": (points_lost, "spread", [(n, sd) for sd in (0.02, 0.05, 0.1) for n in (50, 200)]),
+    "real": (on_real_replies, "task", [(n, one) for one in TASKS for n in (50, 200)]),
     "cheapest": (wrongly_cheapest, "margin", [(200, 0.05), (1000, MARGIN)]),
     "gate": (gate, "change", [(n, one) for one in ("prompt", "bug") for n in (50, 100, 200, 1000)]),
 }
@@ -161,12 +215,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=2)
     arguments = parser.parse_args()
     for part in arguments.parts:
         simulate, setting, cases = PARTS[part]
         rows = []
         for number, case in enumerate(cases):
-            found = simulate(np.random.default_rng([2, number]), arguments.runs, *case)
+            rng = np.random.default_rng([arguments.seed, number])
+            found = simulate(rng, arguments.runs, *case)
             rows.append([*case, *(f"{100 * one:.2f}" for one in found.values())])
         table = columns([["items", setting, *found], *rows], ">" * len(rows[0]))
         print(f"{part} (%, {arguments.runs} runs a row)\n{table}\n", flush=True)

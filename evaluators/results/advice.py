@@ -6,15 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import optimize, special
 
 from ensprompt_chains import InputError
 from evaluators.metrics.base import Array
-from evaluators.results.differences import Sample, normal_draws
+from evaluators.results.differences import Sample
 from evaluators.results.family import max_t
+from evaluators.results.posterior import Posterior
 from evaluators.results.statistics import ALPHA, MAX_ITEMS, Aggregate, mean
-
-_DRAWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,25 +66,22 @@ def advise(
             shown_better = [names[i] for i in _shown_better(sample, own)]
         advised = next((i for i in ranking if names[i] in shown_better), own)
 
-    errors = _posterior_errors(sample, leader)
-    gaps = np.array(sample.scores) - sample.scores[advised]
-    leads = gaps[:, None] + errors - errors[advised]
-    losses = leads.max(0)
-    probability = float(np.mean(losses <= 0))
+    posterior = Posterior(sample, leader)
+    truths = posterior.draws()
+    probability = _probability_best(truths, advised)
     is_settled = probability >= 1 - ALPHA
     likely_gain = None
     if (lead := sample.difference(advised, leader)).statistic() > 1e-6:
-        likely_gain = LikelyGain(
-            names[leader], float(gaps[leader]), float(np.mean(leads[leader] > 0))
-        )
+        is_better = truths[leader] > truths[advised]
+        likely_gain = LikelyGain(names[leader], lead.value, float(is_better.mean()))
         critical = float(special.ndtri(1 - ALPHA / 2 / (len(names) - 1)))
         growth = lead.growth_to_significance(critical)
     else:
-        growth = _growth_to_settle(gaps, errors, advised)
+        growth = 1 if is_settled else _growth_to_settle(posterior, advised, MAX_ITEMS / sample.n)
     return Advice(
         variant=names[advised],
         probability_best=probability,
-        expected_loss=float(losses.mean()),
+        expected_loss=float(np.mean(truths.max(0) - truths[advised])),
         is_settled=is_settled,
         more_items=None if is_settled else more_items(sample.n, growth),
         likely_gain=likely_gain,
@@ -147,23 +143,16 @@ def _shown_better(sample: Sample, incumbent: int) -> list[int]:
     return [i for i, test in zip(others, tests, strict=True) if test.low > 0]
 
 
-def _posterior_errors(sample: Sample, leader: int) -> Array:
-    """Draws of true less observed scores, from a multivariate t with a flat prior."""
-    rng = np.random.default_rng(0)
-    residuals = sample.totals - np.outer(sample.scores, sample.sizes)
-    # As Bonett and Price do, add a gain and a loss to each pair: few changes are no certainty.
-    steps = [sample.difference(leader, i) for i in range(len(sample.scores))]
-    step = np.mean([one.step for one in steps if one.changed] or [steps[0].step])
-    terms = np.hstack([residuals - residuals[leader], step * np.eye(len(steps))])
-    freedom = max(len(sample.sizes) - 1, 2)
-    spread = np.sqrt(freedom / rng.chisquare(freedom, _DRAWS))
-    return np.asarray(normal_draws(terms, _DRAWS, rng) * spread / sample.n)
+def _probability_best(truths: Array, variant: int) -> float:
+    return float(np.mean(truths[variant] >= truths.max(0)))
 
 
-def _growth_to_settle(gaps: Array, errors: Array, advised: int) -> float:
-    """Errors shrink with the root of the items, until few draws overturn the lead."""
-    rivals = np.arange(len(gaps)) != advised
-    if not rivals.any() or gaps[rivals].max() >= 0:
+def _growth_to_settle(posterior: Posterior, advised: int, max_growth: float) -> float:
+    """How many times these items would settle it, if the observed gaps stay as they are."""
+
+    def surplus(log_growth: float) -> float:
+        return _probability_best(posterior.draws(math.exp(log_growth)), advised) - (1 - ALPHA)
+
+    if max_growth <= 1 or surplus(math.log(max_growth)) < 0:
         return math.inf
-    ratios = (errors[rivals] - errors[advised]) / -gaps[rivals, None]
-    return float(np.quantile(ratios.max(0), 1 - ALPHA)) ** 2
+    return math.exp(optimize.brentq(surplus, 0, math.log(max_growth), xtol=0.01))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 from ensprompt_chains import InputError
 from evaluators.results.advice import advise, cheapest_within
@@ -18,8 +18,38 @@ def test_the_leader_is_advised_without_proof():
     advice = advise(pair(20, 30, 150), {})
 
     assert (advice.variant, advice.is_settled, advice.likely_gain) == ("new", False, None)
-    assert advice.probability_best == pytest.approx(stats.norm.cdf(10 / 52**0.5), abs=0.01)
     assert 0 < advice.expected_loss < 0.005
+
+
+def test_the_probability_is_that_of_the_hierarchical_model():
+    scores, gain, variance = pair(20, 30, 150), 10 / 200, 52 / 200**2
+    prior = stats.halfcauchy(scale=0.3 * np.mean([one.std() for one in scores.values()]))
+
+    def weighted(spread):
+        total = 2 * spread**2 + variance
+        is_better = stats.norm.cdf(gain * (2 * spread**2 / total / variance) ** 0.5)
+        return prior.pdf(spread) * stats.norm.pdf(gain, scale=total**0.5) * np.array([is_better, 1])
+
+    better, either = integrate.quad_vec(weighted, 0, 10)[0]
+
+    assert advise(scores, {}).probability_best == pytest.approx(better / either, abs=0.01)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(100, 0), (1e-3, 50)])
+def test_the_probability_does_not_depend_on_the_metrics_units(scale, shift):
+    scores = dict(enumerate(np.random.default_rng(0).normal(size=(3, 60))))
+    rescaled = {name: one * scale + shift for name, one in scores.items()}
+
+    assert advise(rescaled, {}).probability_best == pytest.approx(
+        advise(scores, {}).probability_best, abs=0.002
+    )
+
+
+@pytest.mark.parametrize("score", [0, 1, 5])
+def test_variants_that_never_differ_are_equally_likely_to_be_best(score):
+    advice = advise({name: np.full(40, score) for name in "abcd"}, {})
+
+    assert (advice.probability_best, advice.more_items) == (pytest.approx(0.25, abs=0.02), None)
 
 
 def test_the_items_asked_for_would_settle_it():
@@ -92,6 +122,13 @@ class TestSimulations:
     @pytest.mark.parametrize("n", [50, 200])
     def test_the_advice_loses_a_third_of_what_keeping_the_baseline_does(self, n):
         assert self.simulate("points_lost", 200, n, 0.1)["advice / 0.1.0"] <= 1 / 3
+
+    def test_the_chance_of_being_best_is_shrunk_among_near_equals(self):
+        found = self.simulate("points_lost", 300, 50, 0.02)
+
+        # The leader is best in about 41% of these tables. A flat prior would say 58%.
+        assert 0.4 < found["said best"] < 0.5
+        assert found["advice"] <= 1.1 * found["oracle"]
 
     @pytest.mark.parametrize("change", ["prompt", "bug"])
     def test_the_gate_stops_a_drop_of_twice_the_margin(self, change):

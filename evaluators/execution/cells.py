@@ -32,6 +32,9 @@ from evaluators.tasks.task import Task, Variant
 
 TURN = 64
 
+#: The steps before a model, the model, and the steps after it.
+Parts = tuple[list[Model], Model, list[Any]]
+
 
 class Request(NamedTuple):
     """What the model is sent for one item, with what went into it."""
@@ -71,7 +74,7 @@ class Cell:
     model_id: bytes = field(default=b"", init=False)
 
     def __post_init__(self) -> None:
-        before, model, after = _split(self.chain, self.task)
+        before, model, after = self._parts()
         # The parser is data, so it is stored, and a report can read the replies again.
         self.parser = after.pop() if after and _reads_as(after[-1], self.task) else ReplyParser()
         self.backend, self.model = backend_for(model), Caller(model)
@@ -85,6 +88,9 @@ class Cell:
         if self.before and not self.after and load_metric(self.task.metric).needs_probabilities:
             self._label_texts = LabelTexts(self.task)
             self.model = Caller(LabelScorer(self.backend))
+
+    def _parts(self) -> Parts:
+        return _split(self.chain, self.task)
 
     def key(self, keys: ModelKeys) -> ModelKey:
         return keys.of(self.backend.runnable, self.parser.stop)
@@ -234,7 +240,7 @@ def in_turns(cells: Sequence[Cell], size: int = TURN) -> Iterator[tuple[Cell, li
                 yield cell, positions
 
 
-def _split(chain: Model, task: Task) -> tuple[list[Model], Model, list[Any]]:
+def _split(chain: Model, task: Task) -> Parts:
     """Where no one model is in sight, all between the prompt and the parser stands for it."""
     if type(chain) is RunnableBinding and not chain.kwargs and not chain.config_factories:
         before, model, after = _split(chain.bound, task)

@@ -1,10 +1,9 @@
 """Cells whose chain is fitted to the task's examples: the classifier, and the reference rows."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,12 @@ from ensprompt_chains import (
     Recipe,
     load_chain,
 )
-from ensprompt_chains.classification.label_sets import read_label_set, separator_of
 from ensprompt_chains.classification.prompting import default_layout
-from ensprompt_chains.classification.settings import ClassifierSettings, TargetKind
+from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.models.backend import Model
+from ensprompt_chains.models.registry import split_at_model
 from evaluators.execution.calls import Caller, Outcome
-from evaluators.execution.cells import TURN, Cell, Request
+from evaluators.execution.cells import TURN, Cell, Parts, Request
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, digest, digest_of_rows, to_json
 from evaluators.store.recipes import RecipeFiles
 from evaluators.store.rows import Reply
@@ -50,10 +49,13 @@ class ClassifierCell(Cell):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.before = self.after = None  # The classifier calls the model, whatever steps it has.
         self._model = None if self.is_reference else self.chain
         if self.is_reference:
             self.batch_size, self.concurrency = TURN, 1
+
+    def _parts(self) -> Parts:
+        """The classifier runs any steps around the model, so the cell has none."""
+        return [], split_at_model(self.chain)[1], []
 
     def key(self, keys: ModelKeys) -> ModelKey:
         model = keys.of(self._model).settings if self._model else {"provider": NO_MODEL}
@@ -160,31 +162,25 @@ class ClassifierCell(Cell):
 
 def can_classify(task: Task) -> bool:
     """Whether the task has labels, and examples of them that repeat."""
-    if not _has_labels(task) or task.recipe.cot:
+    if task.label_kind is None or task.recipe.cot:
         return False
-    known = _known_labels(task)
-    if task.kind == "label_set":
-        known = [label for one in known for label in json.loads(one)]
+    known = [label for answer in task.example_answers for label in task.labels_in(answer)]
     return 1 < len(set(known)) < len(known)
 
 
 def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> Variant:
-    if not can_classify(task) or task.answer_key is None:
+    key, kind = task.answer_key, task.label_kind
+    if key is None or kind is None or not can_classify(task):
         raise InputError(
             f"The classifier needs examples with a closed set of labels and no CoT, which "
             f"{task.name} does not have. Leave it out, or pass --kind label."
         )
-    key, examples = task.answer_key, task.labelled_examples
-    kind: TargetKind = "label_set" if task.kind == "label_set" else "label"
-    if kind == "label_set":
-        sets = map(json.loads, _known_labels(task))
-        examples = [{**row, key: next(sets)} if key in row else row for row in examples]
     settings = ClassifierSettings(
         input_keys=task.input_keys, target=key, kind=kind, embeddings=_embeddings(task), seed=seed
     )
     layout = default_layout(task.input_keys, key, task.instruction, kind)
     recipe = Recipe(format="vanilla", selection=None, layout=layout, classifier=settings, seed=seed)
-    return Variant(name, recipe, examples, CLASSIFIER)
+    return Variant(name, recipe, task.for_classifier(task.labelled_examples), CLASSIFIER)
 
 
 def classifier_cell(
@@ -203,14 +199,9 @@ def classifier_cell(
 
 def reference_cells(task: Task) -> list[Cell]:
     """What a label task scores with no model. A user's own metric may need more than a label."""
-    if not _has_labels(task) or not task.has_built_in_metrics:
+    if task.label_kind is None or not task.has_built_in_metrics:
         return []
-    counts = Counter(_known_labels(task) or [item.target for item in task.items])
-    shares = {label: count / counts.total() for label, count in counts.most_common()}
-    majority = Decision(*next(iter(shares.items())), shares, used_model=False)
-    if task.kind == "label_set":
-        labels = json.loads(majority.label)
-        majority = Decision(labels, majority.confidence, {}, used_model=False, likeliest_set=labels)
+    majority = _majority(task)
     cells: list[Cell] = [
         _ConstantCell(
             task, MAJORITY, RunnableLambda(lambda _: majority), NO_MODEL, is_reference=True
@@ -222,18 +213,14 @@ def reference_cells(task: Task) -> list[Cell]:
     return cells
 
 
-def _has_labels(task: Task) -> bool:
-    return task.has_labels or task.kind == "label_set"
-
-
-def _known_labels(task: Task) -> list[str]:
-    """Each example's label, or its set as a JSON list."""
-    key, canonical = task.answer_key or "", cache(task.canonical)
-    given = [row[key] for row in task.labelled_examples if key in row]
-    if task.kind != "label_set":
-        return [canonical(str(one)) for one in given]
-    separator = separator_of(given, key)
-    return [canonical(read_label_set(one, separator, key)) for one in given]
+def _majority(task: Task) -> Decision:
+    counts = Counter(task.example_answers or [item.target for item in task.items])
+    shares = {answer: count / counts.total() for answer, count in counts.most_common()}
+    answer, share = next(iter(shares.items()))
+    if task.has_labels:
+        return Decision(answer, share, shares, used_model=False)
+    labels = task.labels_in(answer)
+    return Decision(labels, share, {}, used_model=False, likeliest_set=labels)
 
 
 class _ConstantCell(Cell):

@@ -34,10 +34,14 @@ class MacroF1(Metric):
         return rows.reshape(len(rows), -1)
 
     def aggregate(self, totals: Array, count: int) -> Array:
-        right, seen = np.split(totals, 2, axis=-1)
-        is_seen = seen > 1e-9
-        f1 = np.divide(2 * right, seen, out=np.zeros_like(right), where=is_seen)
-        return np.asarray(f1.sum(-1) / is_seen.sum(-1).clip(min=1))
+        return macro_f1(*np.split(totals, 2, axis=-1))
+
+
+def macro_f1(right: Array, seen: Array) -> Array:
+    """From how often each label was rightly named, and how often it was a target or an answer."""
+    is_seen = seen > 1e-9
+    f1 = np.divide(2 * right, seen, out=np.zeros(right.shape), where=is_seen)
+    return np.asarray(f1.sum(-1) / is_seen.sum(-1).clip(min=1))
 
 
 class Brier(Metric):

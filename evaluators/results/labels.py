@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evaluators.metrics.labels import MacroF1, macro_f1
 from evaluators.metrics.overlap import PartScore, scores_from_counts
 
 _BINS = 10
@@ -31,9 +32,7 @@ class LabelOutcomes:
     @property
     def by_label(self) -> list[PartScore]:
         """The weakest first."""
-        wanted, given = Counter(self.targets), Counter(filter(None, self.answers))
-        right = Counter(a for a, b in zip(self.targets, self.answers, strict=True) if a == b)
-        scores = scores_from_counts(right, given, wanted)
+        scores = scores_from_counts(*self._counts())
         return sorted(scores, key=lambda one: (one.f1, one.name))
 
     @property
@@ -76,15 +75,22 @@ class LabelOutcomes:
 
     @property
     def scores(self) -> dict[str, float]:
+        right, given, wanted = self._counts()
+        counts = np.array([(right[label], seen) for label, seen in (given + wanted).items()])
         scores = {
-            "accuracy": fmean(a == b for a, b in zip(self.targets, self.answers, strict=True)),
-            "macro_f1": fmean(one.f1 for one in self.by_label),
+            "accuracy": right.total() / wanted.total(),
+            MacroF1.name: float(macro_f1(*counts.T)),
         }
         if self.has_probabilities:
             bins = self.calibration
             gaps = [abs(one.confidence - one.accuracy) for one in bins]
             scores["calibration_error"] = fmean(gaps, [one.items for one in bins])
         return scores
+
+    def _counts(self) -> tuple[Counter[str], Counter[str], Counter[str]]:
+        """How often each label was right, an answer, and a target."""
+        right = Counter(a for a, b in zip(self.targets, self.answers, strict=True) if a == b)
+        return right, Counter(filter(None, self.answers)), Counter(self.targets)
 
     def _by_confidence(self) -> tuple[np.ndarray, np.ndarray]:
         """The surest first."""

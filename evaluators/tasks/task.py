@@ -1,8 +1,10 @@
 """A task: its test items, its sources of examples, and the variants that can be made of them."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 from ensprompt_chains import (
@@ -16,6 +18,8 @@ from ensprompt_chains import (
     extract_answer,
 )
 from ensprompt_chains.chains.recipe import Prompt
+from ensprompt_chains.classification.label_sets import read_label_set, separator_of
+from ensprompt_chains.classification.settings import TargetKind
 from ensprompt_chains.errors import look_up
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.holdout import comparable
@@ -219,6 +223,36 @@ class Task:
     def labelled_examples(self) -> Examples:
         """The pool, or else those of the user's own prompt."""
         return self.pool or [row for source in self.sources.values() for row in source.given]
+
+    @property
+    def label_kind(self) -> TargetKind | None:
+        """What a classifier would give for an item. None if the answers are not labels."""
+        return "label" if self.has_labels else "label_set" if self.kind == "label_set" else None
+
+    @cached_property
+    def example_answers(self) -> list[str]:
+        """Those of the labelled examples, as an item's target would have them."""
+        return self._answers_in(self.labelled_examples)
+
+    def labels_in(self, answer: str) -> list[str]:
+        """The members of a canonical set, or else the answer itself."""
+        return json.loads(answer) if self.kind == "label_set" else [answer]
+
+    def for_classifier(self, examples: Examples) -> Examples:
+        """The examples with each set of labels as a list, however a prompt would show it."""
+        if self.kind != "label_set":
+            return examples
+        key, is_own = self.answer_key or "", examples is self.labelled_examples
+        sets = map(self.labels_in, self.example_answers if is_own else self._answers_in(examples))
+        return [{**row, key: next(sets)} if key in row else row for row in examples]
+
+    def _answers_in(self, examples: Examples) -> list[str]:
+        key = self.answer_key or ""
+        given = [row[key] for row in examples if key in row]
+        if self.kind == "label_set":
+            separator = separator_of(given, key)
+            given = [read_label_set(one, separator, key) for one in given]
+        return list(map(cache(self.canonical), map(str, given)))
 
     def canonical(self, answer: object) -> str:
         """An example's answer as an item's target would have it."""

@@ -22,6 +22,10 @@ from evaluators.cli.options import (
     labelled,
 )
 
+_Margin = Annotated[
+    float | None, Option(min=0, help="The loss that a cheaper variant may cost; 0.02 by default.")
+]
+
 
 @grouped
 def compare(
@@ -47,10 +51,7 @@ def compare(
         list[str] | None,
         Option("--price", help="Of a million input and output tokens: LABEL=0.15,0.6. Repeatable."),
     ] = None,
-    margin: Annotated[
-        float | None,
-        Option(min=0, help="The loss that a cheaper variant may cost; 0.02 by default."),
-    ] = None,
+    margin: _Margin = None,
     out: Out = None,
     max_calls: MaxCalls = None,
     as_json: Json = False,
@@ -106,6 +107,7 @@ def tune(
         bool | None,
         _search(help="Try the classifier too; by default, if no formats or selectors are named."),
     ] = None,
+    margin: _Margin = None,
     out: Annotated[
         Path | None, Option(help="The run folder; by default runs/tune-TASK. Resumes.")
     ] = None,
@@ -119,6 +121,7 @@ def tune(
             model_options=model.options(),
             budget=budget,
             classifier=classifier,
+            margin=margin,
             out=out,
             **lists,
             **task.options(compares_instructions=True),

@@ -19,7 +19,6 @@ from evaluators.tuning.rounds import Rounds
 from evaluators.tuning.split import Split
 
 _UNFINISHED = "The search is unfinished. Run the same command to go on."
-_ONE_TABLE = Reporting(compare_models=True)
 
 
 class Contest:
@@ -39,8 +38,8 @@ class Contest:
         ]
         self._classifiers: list[Candidate] = []
         if limits:
-            traits = len(prompts[0].traits) if prompts else 1
-            self._classifiers = entrants.classifiers(limits.trial, space.seeds[0], traits)
+            trait_count = len(prompts[0].traits) if prompts else 1
+            self._classifiers = entrants.classifiers(limits.trial, space.seeds[0], trait_count)
         self._final_fit = limits.final if limits else 0
         if not self._prompts and not self._classifiers:
             raise InputError(
@@ -49,7 +48,7 @@ class Contest:
             )
         self._notes: list[str] = []
 
-    def run(self, runner: Runner) -> RunRow:
+    def run(self, runner: Runner, reporting: Reporting) -> RunRow:
         """Make the calls that the store lacks, and record the confirmation."""
         parts, entrants, title = self._parts, self._entrants, f"Tuning {self._parts.first.name}"
         runner.add([unfinished := entrants.cell(self._baseline, parts.confirmation)])
@@ -74,6 +73,12 @@ class Contest:
             playing = Rounds(runner, executors, bar.update)
             winner, tried = self._race(runner, playing, rounds, fitted)
 
+            if playing.left_out:
+                self._notes.append(
+                    f"The service failed on {playing.left_out:,} of the search's items, so they "
+                    "counted for no candidate."
+                )
+
             bar.set_description("Confirming")
             final_fit = entrants.calls_to_ship(entrants.cell(winner, []), self._final_fit)
             count = items_to_confirm(self._budget - fitting - final_fit, rounds)
@@ -93,7 +98,7 @@ class Contest:
             confirmation_items=len(cells[0].task.items),
             earlier_winners=len(earlier - {winner.name}),
         )
-        return runner.record(title, cells, [*_summary(search), *self._notes], search, _ONE_TABLE)
+        return runner.record(title, cells, [*_summary(search), *self._notes], search, reporting)
 
     def _can_enter(self, classifier: Cell) -> bool:
         if (failure := fit(classifier)) is None:

@@ -8,7 +8,7 @@ from evaluators.execution.fitted import CLASSIFIER, classifier_cell, classifier_
 from evaluators.store.recipes import recipe_name
 from evaluators.store.rows import Reply
 from evaluators.study.spec import ModelOptions
-from evaluators.tasks.task import Item, Variant
+from evaluators.tasks.task import Examples, Item, Variant
 from evaluators.tuning.candidates import Candidate
 from evaluators.tuning.split import Split
 
@@ -21,20 +21,22 @@ class Entrants:
         self._parts, self._models = parts, models
         self._created = {name: one.create() for name, one in models.items()}
 
-    def classifiers(self, max_calls: int, seed: int, traits: int) -> list[Candidate]:
+    def classifiers(self, max_calls: int, seed: int, trait_count: int) -> list[Candidate]:
         """One for each model, in the first wording. None is like any other candidate."""
         (instruction, _), task = next(iter(self._parts.tasks.items()))
         variant = _limited(classifier_variant(task, seed=seed), max_calls)
         variant = variant._replace(instruction=instruction)
-        return [Candidate(variant, name, ((CLASSIFIER, name),) * traits) for name in self._models]
+        return [
+            Candidate(variant, name, ((CLASSIFIER, name),) * trait_count) for name in self._models
+        ]
 
     def cell(self, candidate: Candidate, items: list[Item], saved_as: str | None = None) -> Cell:
         variant, recipe = candidate.variant, candidate.variant.recipe
         task = self._parts.tasks[variant.instruction, recipe.cot].with_items(items)
         options, model = self._models[candidate.model], self._created[candidate.model]
         if recipe.classifier:
-            cell = classifier_cell(task, variant, model(None), options.label, options.concurrency)
-            return replace(cell, name=candidate.name)
+            named = variant._replace(name=candidate.name)
+            return classifier_cell(task, named, model(None), options.label, options.concurrency)
         chain = recipe.chain(task.template(variant), model(recipe.max_tokens))
         path = saved_as and recipe_name(task.name, None, saved_as)
         return Cell(task, candidate.name, chain, options.label, options.concurrency, variant, path)
@@ -44,9 +46,14 @@ class Entrants:
 
     def to_ship(self, cell: Cell, max_calls: int) -> Cell | None:
         """The same chain with every example, and no items. None if it would be no better."""
-        if cell.variant is None or cell.variant.examples is not cell.task.pool:
+        if (variant := cell.variant) is None:
             return None
-        variant = cell.variant._replace(examples=self._parts.all_examples[cell.variant.recipe.cot])
+        examples: Examples = self._parts.all_examples[variant.recipe.cot]
+        if variant.recipe.classifier and cell.task.pool:
+            examples = cell.task.for_classifier(examples)
+        elif variant.examples is not cell.task.pool:  # A list of its own, which is what was tested.
+            return None
+        variant = variant._replace(examples=examples)
         if cell.calls_to_fit:
             if not max_calls:
                 return None

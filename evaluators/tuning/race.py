@@ -75,7 +75,9 @@ def race(
         deviation = spread * (1 - number / len(rounds))
         running: list[int] = []
         for sample in posterior.means(spread) + deviation * posterior.errors(size, rng):
-            sample[~is_favourite if favourites and not running else running] = -np.inf
+            sample[running] = -np.inf
+            if favourites and not running:
+                sample[~is_favourite] = -np.inf
             running.append(int(sample.argmax()))
         scores, costs = play(running, positions)
         if not scores.size:

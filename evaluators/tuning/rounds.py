@@ -1,6 +1,8 @@
 """Gets a race's numbers from the runner."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import product
 from typing import NoReturn
 
@@ -10,8 +12,12 @@ from ensprompt_chains import ModelError
 from evaluators.execution.cells import TURN, Cell
 from evaluators.execution.dispatch import Dispatcher, Executor
 from evaluators.execution.runner import Advance, Runner
-from evaluators.results.scoring import with_worst_scores
+from evaluators.metrics.base import Array, Metric
+from evaluators.results.scoring import ScoredCell, with_worst_scores
 from evaluators.tuning.race import Outcomes
+
+# A model that has never replied is down once it fails on this many items that another answers.
+_MAX_ITEMS_MISSED = 3
 
 
 class Rounds:
@@ -25,47 +31,73 @@ class Rounds:
         #: The rounds since the last one that gave scores.
         self._lost: list[tuple[Sequence[Cell], range]] = []
         self._has_scores = False
+        #: The models that have replied, and the items that each of the others has missed.
+        self._replied, self._missed = set[str](), Counter[str]()
+        #: The statistics of all replies so far, summed, and their number.
+        self._totals: Array | float = 0.0
+        self._count = 0
+        #: The items that count for no candidate, as the service failed on them.
+        self.left_out = 0
 
     def play(self, cells: Sequence[Cell], positions: range) -> Outcomes:
         """The scores, higher being better, on the items for which the service failed none."""
-        self._lost.append((cells, positions))
-        try:
-            self._ask(self._searching, cells, positions)
-        except BaseException:
-            self._forget_lost()
-            raise
         store, scorer = self._runner.store, self._runner.scorer(cells[0].task)
-        scored = [
-            scorer.score(store.cell(one.id), one.task.items, scorer.metric.signature, positions)
-            for one in cells
-        ]
+        self._lost.append((cells, positions))
+        with self._retrying_lost_rounds():
+            self._ask(self._searching, cells, positions)
+            scored = [
+                scorer.score(store.cell(one.id), one.task.items, scorer.metric.signature, positions)
+                for one in cells
+            ]
+            self._check_models(cells, scored, positions)
         statistics = with_worst_scores([one.statistics[positions] for one in scored])
         kept = ~np.isnan(sum(rows[:, 0] for rows in statistics))
-        if kept.any() and any(one.has_replies for one in scored):
+        self.left_out += int((~kept).sum())
+        costs = np.array([self._costs(cell, positions) for cell in cells], dtype=float)[:, kept]
+        if not kept.any():
+            return Outcomes(np.empty_like(costs), costs)
+        if any(one.has_replies for one in scored):
             self._lost.clear()
             self._has_scores = True
-        scores: list[object] = [
-            scorer.metric.aggregate(rows[kept], 1) if kept.any() else [] for rows in statistics
-        ]
-        costs = np.array([self._costs(cell, positions) for cell in cells])
-        return Outcomes(np.array(scores) * (-1 if scorer.metric.is_loss else 1), costs[:, kept])
+        return Outcomes(self._item_scores(scorer.metric, np.array(statistics)[:, kept]), costs)
 
     def confirm(self, cells: Sequence[Cell]) -> None:
         """Get the replies to all items. As in a comparison, earlier failures are asked again."""
-        asked, positions = (
-            [one for one in cells if not one.is_reference],
-            range(len(cells[0].task.items)),
-        )
-        try:
+        asked = [one for one in cells if not one.is_reference]
+        positions = range(len(cells[0].task.items))
+        with self._retrying_lost_rounds():
             if self._lost and not self._has_scores:  # The winner would be arbitrary.
                 self._stop("no round of the search gave scores", *self._lost[0])
             self._ask(self._dispatchers(retry=True), asked, positions)
-        except BaseException:
-            self._forget_lost()
-            raise
         for cell in cells:
             if cell.is_reference:
                 self._runner.dispatcher(Executor(cell), [(cell, positions)], lambda _: None).run()
+
+    def _item_scores(self, metric: Metric, statistics: Array) -> Array:
+        """Jackknife pseudo-values: what each reply adds to the score of all replies so far.
+
+        For a mean, that is its own score. But the macro-F1 of one item is just its accuracy.
+        """
+        self._totals = totals = self._totals + statistics.sum((0, 1))
+        self._count = count = self._count + statistics.shape[0] * statistics.shape[1]
+        without = metric.merit(totals - statistics, count - 1)
+        # Rounding error must not tell equal replies apart.
+        return np.asarray(count * metric.merit(totals, count) - (count - 1) * without).round(9)
+
+    def _check_models(
+        self, cells: Sequence[Cell], scored: Sequence[ScoredCell], positions: range
+    ) -> None:
+        """A model that is down would cost the others every round that it is in."""
+        by_cell = list(zip(cells, scored, strict=True))
+        self._replied |= {cell.model_name for cell, one in by_cell if one.has_replies}
+        answered = {i for one in scored for i in one.usage}
+        for name in dict.fromkeys(one.model_name for one in cells):
+            if name in self._replied:
+                continue
+            own = {cell: one for cell, one in by_cell if cell.model_name == name}
+            self._missed[name] += len(answered.difference(*(one.answers for one in own.values())))
+            if self._missed[name] >= _MAX_ITEMS_MISSED:
+                self._stop(f"the service failed on every call to {name}", list(own), positions)
 
     def _dispatchers(self, *, retry: bool) -> dict[str, Dispatcher]:
         return {
@@ -96,11 +128,16 @@ class Rounds:
             f"One failure: {error}"
         )
 
-    def _forget_lost(self) -> None:
-        """Those calls said nothing of their prompts, so the next run makes them again."""
-        for cells, positions in self._lost:
-            for cell in cells:
-                self._runner.store.forget_failures(cell.id, positions)
+    @contextmanager
+    def _retrying_lost_rounds(self) -> Iterator[None]:
+        """If the run stops, the next asks those rounds again: they said nothing of a prompt."""
+        try:
+            yield
+        except BaseException:
+            for cells, positions in self._lost:
+                for cell in cells:
+                    self._runner.store.forget_failures(cell.id, positions)
+            raise
 
     def _costs(self, cell: Cell, positions: range) -> list[int]:
         """In characters, as not every model reports its tokens."""

@@ -82,6 +82,7 @@ def tune(
     seeds: Sequence[int] | None = None,
     cot: bool | None = None,
     classifier: bool | None = None,
+    margin: float | None = None,
     out: str | os.PathLike[str] | None = None,
     model_options: Mapping[str, Any] | None = None,
     **task_options: Any,
@@ -90,7 +91,8 @@ def tune(
 
     `data` and `task_options` are as for `load_task`; with `prompt=`, that prompt is the baseline.
     `model` may be a list, or a dict by name, as `instructions` is. With no formats or selectors
-    named, a label task also tries the classifier. The other options narrow or widen the search.
+    named, a label task also tries the classifier. `margin` is as for `compare`, and the other
+    options narrow or widen the search.
     Replies and recipes are saved in `out`, by default `runs/tune-TASK`, and a rerun goes on.
     """
     if not isinstance(budget, int) or budget < MIN_BUDGET:
@@ -100,7 +102,11 @@ def tune(
         )
     options = TaskOptions.of(data=data, cot=cot, **task_options)
     study = Study.of(
-        tasks=[options], models=models_from(model, model_options or {}), instructions=instructions
+        tasks=[options],
+        models=models_from(model, model_options or {}),
+        instructions=instructions,
+        compare_models=True,
+        margin=margin,
     )
     models = {one.label if study.models[1:] else "": one for one in study.models}
     if len(models) < len(study.models):
@@ -118,7 +124,7 @@ def tune(
     contest = Contest(space, parts, Entrants(parts, models), budget, limits)
     folder = Path("runs", f"tune-{file_name(parts.first.name)}") if out is None else Path(out)
     with open_runner(folder, [parts.first]) as runner:
-        findings, scored = runner.conclude(contest.run(runner))
+        findings, scored = runner.conclude(contest.run(runner, study.reporting))
     if not findings.comparisons:
         error = scored[0].first_error or scored[1].first_error
         raise ModelError(

@@ -344,6 +344,22 @@ def test_an_outage_stops_the_run_and_the_next_goes_on(
     assert (tuning.challenger.score, tuning.gain.left_out) == (1, 0)
 
 
+def test_one_model_that_is_down_stops_the_run_before_it_wastes_the_budget(rows, colour_of):
+    def respond(prompt):
+        if is_down:
+            raise TimeoutError("the server is down")
+        return colour_of(prompt)
+
+    models = {"weak": ScriptedLLM(respond=lambda _: "red"), "strong": ScriptedLLM(respond=respond)}
+    is_down = True
+    with pytest.raises(ModelError, match=r"every call to strong.*the server is down"):
+        tune(rows, models, budget=200, classifier=False)
+    assert sum(len(one.seen) for one in models.values()) < 50
+    is_down = False
+
+    assert tune(rows, models, budget=200, classifier=False).chosen.model == "strong"
+
+
 def test_a_rerun_asks_only_for_the_confirmation_items_that_timed_out(rows, colour_of):
     def respond(prompt):
         if is_flaky and mentioned(prompt)[1] % 2:
@@ -357,6 +373,7 @@ def test_a_rerun_asks_only_for_the_confirmation_items_that_timed_out(rows, colou
 
     assert (first.gain.verdict, second.gain.verdict) == ("inconclusive", "better")
     assert len(model.seen) - before == 2 * first.gain.left_out
+    assert "of the search's items, so they counted for no" in " ".join(str(second).split())
 
 
 def test_many_refusals_are_no_outage(rows, colour_of):
@@ -409,6 +426,22 @@ def test_with_a_loss_the_lowest_wins():
     tuning = tune(rows, ScriptedLLM(respond=respond), budget=300, metric="mae", k=[2, 4, 8])
 
     assert (tuning.challenger.k, tuning.chosen.score) == (8, 0)
+
+
+@pytest.mark.parametrize(("metric", "k"), [("accuracy", 2), ("macro_f1", 8)])
+def test_the_race_is_run_on_the_metric_that_was_asked_for(metric, k):
+    def respond(prompt):
+        """With two examples, 80% right by never naming a rare colour. With eight, 70%."""
+        examples, asked = mentioned(prompt)
+        if len(examples) < 8:
+            return "red"
+        return "green" if asked % 10 > 6 else rows[asked]["colour"]
+
+    colours = ["green", "blue", *["red"] * 8]
+    rows = [{"text": f"item{i}", "colour": colours[i % 10]} for i in range(1600)]
+    options = {"formats": "vanilla", "selectors": "random", "k": [2, 8], "metric": metric}
+
+    assert tune(rows, ScriptedLLM(respond=respond), budget=900, **options).challenger.k == k
 
 
 def test_a_metric_of_ones_own_judges_each_reply_once(rows, likes_headings):

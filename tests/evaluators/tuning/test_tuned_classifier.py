@@ -42,6 +42,30 @@ def test_it_wins_within_the_budget_and_is_saved_with_every_row(tickets, budget):
     assert chain.invoke("Where is my parcel?").label == "shipping"
 
 
+def test_one_for_sets_of_labels_is_saved_with_every_row_too(tickets):
+    pairs = zip(tickets[:120], tickets[1::2], strict=False)
+    rows = [
+        {"ticket": f"{a['ticket']} and {b['ticket']}", "team": sorted({a["team"], b["team"]})}
+        for a, b in pairs
+    ]
+    tuning = tune(rows, model := guesser(), budget=120, kind="label_set")
+
+    assert tuning.chosen.name == "classifier"
+    assert tuning.search.fitting_calls == 12 + 48 < len(model.seen) <= 120
+    assert "examples=120" in repr(load_chain(tuning.recipe, model))
+    assert "examples=120" in repr(load_chain(tuning.folder / tuning.references[1].recipe, None))
+
+
+def test_the_report_counts_the_calls_of_both_fits(tickets):
+    page = (tune(tickets, guesser(), budget=100).folder / "report.html").read_text()
+
+    assert re.findall(r"to fit classifiers<dd>(\d+)", page) == [str(10 + 40)]
+
+
+def test_the_margin_of_the_cheapest_can_be_set(tickets):
+    assert tune(tickets, guesser(), budget=100, margin=0.5).tables[0].cheapest.margin == 0.5
+
+
 def test_it_is_confirmed_on_items_that_it_was_not_fitted_to(rows):
     shuffled = random.Random(0).sample(rows, len(rows))
     noise = [row | {"colour": other["colour"]} for row, other in zip(rows, shuffled, strict=True)]

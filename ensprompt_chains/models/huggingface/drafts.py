@@ -7,7 +7,7 @@ guessed tokens, and a wrong guess changes nothing.
 from collections import defaultdict
 from collections.abc import Sequence
 
-MAX_DRAFT = 16
+MAX_DRAFT = 32
 # After a match of this many tokens, the token that followed it is right about half of the time.
 _EVEN_MATCH = 2
 # A longer match tells no more.

@@ -45,7 +45,7 @@ class Network:
         # Under a tree mask, attention also pays for the other branches in the pass.
         self.tokens_per_tree_pass = 256 if is_cpu else 1024
         #: How many tokens cost as much as a pass itself does, which reads all the weights.
-        self.tokens_per_overhead = 12 if is_cpu else 64
+        self.tokens_per_overhead = 24 if is_cpu else 64
         self._config = model.config.get_text_config()
         self._weight_bytes = sum(weight.nbytes for weight in model.parameters())
         rope = getattr(self._config, "rope_parameters", None) or {}

@@ -62,6 +62,11 @@ class Metric(ABC):
         """Everything needed to compute the same score again."""
         return self.name
 
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The lowest and the highest score, where they are known."""
+        return (0, 1) if self.is_share else None
+
     def prepare(self) -> None:  # noqa: B027 (optional hook)
         """Load what scoring needs, so that a fault shows before any reply is paid for."""
 

@@ -51,6 +51,10 @@ class Brier(Metric):
     needs_probabilities, is_loss = True, True
     worst = 2.0
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0, self.worst
+
     def statistics(self, predictions: Sequence[Prediction]) -> Array:
         return np.array(list(map(self._loss, predictions))).reshape(-1, 1)
 

@@ -46,6 +46,10 @@ class _SurfaceMetric(Metric):
         """sacrebleu's signature; `nrefs` is that of the predictions scored last."""
         return f"{self.name}|{self._scorer.get_signature()}"
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0, 100
+
     def prepare(self) -> None:
         _ = self._scorer
 

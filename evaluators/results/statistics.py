@@ -51,11 +51,15 @@ def mean(totals: Array, count: int) -> Array:
 
 
 def estimate(
-    scores: ArrayLike, *, aggregate: Aggregate = mean, clusters: ArrayLike | None = None
+    scores: ArrayLike,
+    *,
+    aggregate: Aggregate = mean,
+    clusters: ArrayLike | None = None,
+    bounds: tuple[float, float] | None = None,
 ) -> Estimate:
     """Wilson's interval for right-or-wrong scores, else a bootstrap interval.
 
-    `clusters` numbers the items, so that repeats of one share a number.
+    `clusters` numbers the items, so that repeats of one share a number. `bounds` are the metric's.
     """
     rows = as_rows(scores)
     n = len(rows)
@@ -64,10 +68,13 @@ def estimate(
         interval = stats.binomtest(int(rows.sum()), n).proportion_ci(1 - ALPHA, method="wilson")
         return Estimate(score, *_widened(score, (interval.low, interval.high), clusters, (0, 1)))
     ends = _bootstrap(rows, lambda totals: aggregate(totals, n))
-    limits = (
-        (0, 1) if 0 <= rows.min() <= rows.max() <= 1 and aggregate(rows, 1).max() <= 1 else None
-    )
-    return Estimate(score, *_widened(score, ends, clusters, limits))
+    if bounds is None and 0 <= rows.min() <= rows.max() <= 1 and aggregate(rows, 1).max() <= 1:
+        bounds = 0, 1
+    if bounds and np.isclose(*ends):
+        # No resample holds an outcome that no item had. By Wilson, this share of items still may.
+        unseen = 1 / (1 + n / stats.norm.ppf(ALPHA / 2) ** 2)
+        ends = score + unseen * (bounds[0] - score), score + unseen * (bounds[1] - score)
+    return Estimate(score, *_widened(score, ends, clusters, bounds))
 
 
 def paired_comparison(

@@ -115,5 +115,7 @@ def _scores(
         )
         for one in seeds
     }
-    interval = estimate(statistics, aggregate=metric.aggregate, clusters=clusters)
+    interval = estimate(
+        statistics, aggregate=metric.aggregate, clusters=clusters, bounds=metric.bounds
+    )
     return {"n": len(shared), "seed_scores": by_seed, **interval._asdict()}

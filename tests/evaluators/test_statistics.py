@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langchain_core.runnables import RunnableLambda
 from scipy import stats
 
 from ensprompt_chains import InputError
-from evaluators import BLEU, ChrF, Prediction, paired_comparison
+from evaluators import BLEU, ChrF, Prediction, evaluate, paired_comparison
 from evaluators.results.statistics import estimate
 
 
@@ -20,6 +21,19 @@ def test_mcnemar_is_the_binomial_tail_of_the_changed_items():
     assert result.p_value == pytest.approx(2 * (1 + 8) / 2**8)
     assert result.difference == pytest.approx(6 / 21)
     assert result.low < result.difference < result.high
+
+
+@pytest.mark.parametrize("name", ["macro_f1", "micro_f1", "chrf", "bleu"])
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_corpus_score_at_the_end_of_its_range_has_wilsons_interval(name, is_right):
+    texts = ["a b c d e", "f g h i j"]
+    rows = [{"id": i, "text": texts[i % 2]} for i in range(50)]
+    chain = RunnableLambda(lambda row: texts[(int(row["id"]) + (not is_right)) % 2])
+    found = evaluate(chain, rows, inputs="id", target="text", kind="label", metric=name)
+
+    wilson = stats.binomtest(50 * is_right, 50).proportion_ci(method="wilson")
+    top = 1 if "f1" in name else 100
+    assert [found.low / top, found.high / top] == pytest.approx(list(wilson))
 
 
 def test_wilson_interval_matches_newcombes_example():

@@ -56,7 +56,9 @@ def evaluate(
     """
     if concurrency < 1:
         raise InputError(f"concurrency is {concurrency}. Allow at least one call at a time.")
-    loaded = task_for([chain], TaskOptions.of(data=task, **task_options), needs_pool=False)
+    loaded = task_for(
+        [chain], TaskOptions.of(evaluate, data=task, **task_options), needs_pool=False
+    )
     cell = chain_cell(loaded, "chain", chain, concurrency=concurrency)
     with open_runner(None if out is None else Path(out), [loaded]) as runner:
         findings, (scored,) = runner.run([cell])
@@ -115,7 +117,7 @@ def compare(
     if classifier is None and (formats is not None or selectors or instructions):
         classifier = False
     study = Study.of(
-        tasks=[TaskOptions.of(data=data, seed=seed, **task_options)],
+        tasks=[TaskOptions.of(compare, data=data, seed=seed, **task_options)],
         models=models_from(model, model_options or {}),
         compare_models=isinstance(model, Mapping) or None,
         formats=formats,

@@ -98,7 +98,7 @@ def supposed(page, request, server, tmp_path, monkeypatch):
         "comparing": {"subject": "ticket", "body": "ticket"},
         "files": {"text": "ticket", "label": "team"},
     }.get(page.stem, {})
-    tickets = DEMO[::5] if re.search(r"tune[ (]\W?tickets", page.read_text()) else TICKETS
+    tickets = DEMO[::2] if re.search(r"tune[ (]\W?tickets", page.read_text()) else TICKETS
     save("tickets.csv", [row | {k: row[v] for k, v in aliases.items()} for row in tickets])
     save("test.csv", TICKETS)
     Path("app.py").write_text(APP)

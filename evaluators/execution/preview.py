@@ -14,7 +14,8 @@ def before_spending(cells: Sequence[Cell], reporting: Reporting) -> list[str]:
     lines = _detectable(cells, reporting)
     if calls := sum(cell.calls_to_prepare for cell in cells):
         lines.append(
-            f"Fitting the classifier takes {calls:,} calls. --no-classifier leaves it out."
+            f"Fitting the classifier takes {calls:,} calls. --no-classifier leaves it out "
+            "(in Python, `classifier=False`)."
         )
     return lines
 

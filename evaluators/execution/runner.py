@@ -13,6 +13,7 @@ from uuid import uuid4
 
 from ensprompt_chains import ModelError
 from ensprompt_chains.concurrency import map_concurrently
+from ensprompt_chains.errors import ModelUnavailableError
 from evaluators.execution.cells import TURN, Cell, in_turns
 from evaluators.execution.dispatch import Dispatcher, Executor, Work
 from evaluators.execution.order import run_in_order
@@ -51,7 +52,14 @@ def open_runner(folder: Path | None, tasks: Sequence[Task]) -> Iterator["Runner"
             for name, one in by_name.items()
         }
         with open_store(folder, to_run=True) as store:
-            yield Runner(store, folder, metrics, names)
+            try:
+                yield Runner(store, folder, metrics, names)
+            except ModelUnavailableError as error:
+                if folder is None:
+                    raise
+                raise ModelUnavailableError(
+                    f"{error}\nRun it again to go on; any replies so far are kept in {folder}."
+                ) from None
 
 
 class Runner:
@@ -169,11 +177,15 @@ class Runner:
         metric = self._metrics.get(name, task.target_language)
         return Scorer(self.store, metric, name, objects=self._objects)
 
-    def conclude(self, run: RunRow, notes: Sequence[str] = ()) -> tuple[Findings, list[ScoredCell]]:
-        """Score and compare, and write the report."""
-        findings, scored = read_findings(
+    def read(self, run: RunRow, notes: Sequence[str] = ()) -> tuple[Findings, list[ScoredCell]]:
+        """Score and compare."""
+        return read_findings(
             self.store, run, self.folder, self._metrics, objects=self._objects, notes=notes
         )
+
+    def conclude(self, run: RunRow, notes: Sequence[str] = ()) -> tuple[Findings, list[ScoredCell]]:
+        """Score and compare, and write the report."""
+        findings, scored = self.read(run, notes)
         variants = [one for one in scored if not one.cell.row.is_reference]
         error = next(filter(None, (one.first_error for one in variants)), None)
         if error and not any(one.has_replies for one in variants):

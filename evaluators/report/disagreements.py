@@ -44,7 +44,7 @@ def disagreements(store: Store, table: Table, *, budget: int) -> dict[str, Any]:
         size += _size(case)
     variants = [result.name for result in table.results]
     widest = max(table.comparisons, key=lambda one: abs(one.difference), default=None)
-    shown = table.winning or widest
+    shown = table.winning if table.winning and table.winning.name in variants else widest
     return {
         "variants": variants,
         "opening": [shown.against, shown.name] if shown else [variants[0], variants[-1]],

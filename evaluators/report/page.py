@@ -27,7 +27,6 @@ from evaluators.results.other_text import field_rows, other_cells, other_heading
 from evaluators.results.statistics import ALPHA
 from evaluators.results.tables import Comparison, Table
 from evaluators.store.database import Store, open_store
-from evaluators.store.rows import Trial
 
 # Prompts and replies get this much of the page, which keeps it quick to open and fit to mail.
 _ITEM_BYTES = 8_000_000
@@ -123,19 +122,11 @@ def _use(store: Store, cells: Iterable[int]) -> ModelUse:
         if any(one.reply for one in trials):
             use.calls_to_fit += store.cell(cell).row.calls_to_fit
         for trial in trials:
-            was_made = trial.error is not None or (trial.reply is not None and _used_model(trial))
-            was_made &= trial.call is not None
-            if was_made and trial.call not in counted:
+            if trial.called_model and trial.call not in counted:
                 counted.add(trial.call)
                 use.input_tokens += trial.input_tokens or 0
                 use.output_tokens += trial.output_tokens or 0
     return replace(use, calls=len(counted))
-
-
-def _used_model(trial: Trial) -> bool:
-    """A classifier may decide without a call."""
-    output = json.loads(trial.value or "{}")
-    return not isinstance(output, dict) or output.get("used_model") is not False
 
 
 @cache

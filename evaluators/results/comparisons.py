@@ -52,6 +52,13 @@ def tabulate(
     tested = judge.compare(
         [(baseline, one) for one in results[1:] for baseline in (nearest[one.name], results[0])]
     )
+    alone = [one for one in references if one.is_classifier]
+    allows_classifier = reporting.allows_classifier or any(one.is_classifier for one in results)
+    # They are a classifier too, so someone who compares only prompts is not advised to use them.
+    rivals = alone if allows_classifier else []
+    challenges = judge.compare([(one, rival) for rival in rivals for one in results])
+    advice = judge.advise(results[0], rivals, [*tested, *challenges])
+    advised = [one for one in challenges if advice and one.name == advice.variant]
     return Table(
         task=task.name,
         model=", ".join(dict.fromkeys(one.model for one in results)),
@@ -64,13 +71,15 @@ def tabulate(
         is_translation=task.target_language is not None,
         results=results,
         comparisons=[one for one in tested if one.against == nearest[one.name].name],
-        against_baseline=[one for one in tested if one.against != nearest[one.name].name],
+        against_baseline=[
+            *(one for one in tested if one.against != nearest[one.name].name),
+            *(one for one in advised if one.against == results[0].name),
+        ],
         references=references,
-        against_examples=judge.compare(
-            [(fitted, one) for fitted in references if fitted.is_classifier for one in results]
-        ),
-        advice=judge.advise(results[0], tested),
-        cheapest=judge.cheapest(reporting.margin),
+        against_examples=judge.compare([(fitted, one) for fitted in alone for one in results]),
+        allows_classifier=allows_classifier,
+        advice=advice,
+        cheapest=None if advised else judge.cheapest(reporting.margin),
         notes=notes_on(variants, repeats=len(clusters) - len(set(clusters))),
         outcomes=outcomes,
     )
@@ -161,12 +170,17 @@ class _Judge:
             for (baseline, result), test in zip(scored.values(), tests, strict=True)
         ]
 
-    def advise(self, baseline: Result, tested: Sequence[Comparison]) -> Advice | None:
-        """A user's own prompt or chain stays until another is shown to be better."""
+    def advise(
+        self, baseline: Result, references: Sequence[Result], tested: Sequence[Comparison]
+    ) -> Advice | None:
+        """A user's own prompt or chain stays until another is shown to be better.
+
+        One of these `references` has to score higher than every variant.
+        """
         if not self._can_choose:
             return None
         return advise(
-            self._statistics,
+            self._statistics | {one.name: self.outcomes.statistics[one.name] for one in references},
             costs(self.results, common_measure(self.results)),
             incumbent=baseline.name if baseline.n and baseline.is_users_own else None,
             shown_better=[

@@ -162,6 +162,7 @@ def read_findings(
         every += scored
     models = list(dict.fromkeys(table.model for table in tables))
     tables.sort(key=lambda table: models.index(table.model))
+    tables = [replace(table, search=run.search) for table in tables]
     return Findings(tables, run, folder, [*run.notes, *notes]), every
 
 

@@ -25,7 +25,7 @@ from evaluators.tasks.task import Item
 
 
 class Usage(NamedTuple):
-    """What one call took. None where that is not known."""
+    """What one item took. None where that is not known."""
 
     input_tokens: int | None
     output_tokens: int | None
@@ -50,6 +50,8 @@ class ScoredCell:
     probabilities: dict[int, dict[str, float]]
     #: By position, for the calls that got a reply.
     usage: dict[int, Usage]
+    #: False for a classifier that decided every item from its examples.
+    called_model: bool
 
     @property
     def first_error(self) -> str | None:
@@ -121,6 +123,7 @@ class Scorer:
                 for one in trials
                 if one.reply is not None
             },
+            called_model=any(one.called_model for one in trials),
         )
 
     def _output(self, cell: StoredCell, trial: Trial) -> Any:

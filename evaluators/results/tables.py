@@ -11,6 +11,7 @@ from evaluators.results.family import FamilyComparison
 from evaluators.results.labels import LabelOutcomes
 from evaluators.results.scoring import ScoredCell
 from evaluators.results.statistics import Aggregate
+from evaluators.store.rows import Search
 from evaluators.tasks.task import Item
 
 Verdict = Literal["better", "worse", "no detectable difference", "inconclusive"]
@@ -77,7 +78,7 @@ class Result(Subject, Summary):
     shortened: int
     input_tokens: int
     output_tokens: int
-    #: The mean of input and output tokens together. None if the model reports none.
+    #: For a call of the chain, input and output together. None if the model reports none.
     tokens_per_call: float | None
     #: The median. A batch's time is shared among its calls.
     seconds_per_call: float | None = field(compare=False)
@@ -166,12 +167,14 @@ class Table:
     #: Each format against Vanilla with the same examples, and each Vanilla against itself on the
     #: first model, or else against the baseline.
     comparisons: list[Comparison]
-    #: The remaining variants against the baseline.
+    #: The remaining variants against the baseline, and the examples alone if they are advised.
     against_baseline: list[Comparison]
     #: What a label task scores with no model.
     references: list[Result]
     #: Each variant against the examples alone, tested apart from the rest.
     against_examples: list[Comparison]
+    #: Whether a classifier was asked for. Only then can the examples alone be advised.
+    allows_classifier: bool
     #: None if there is nothing to choose between, or the table is inconclusive.
     advice: Advice | None
     #: The variant that costs least among those shown to be within a margin of the best.
@@ -180,6 +183,8 @@ class Table:
     outcomes: ItemScores = field(repr=False, compare=False)
     #: The results' `other_scores` that are shown, and whether each is a share.
     other_metrics: dict[str, bool] = field(default_factory=dict)
+    #: The search that it confirms, if any.
+    search: Search | None = None
 
     def comparison(self, result: Result) -> Comparison | None:
         return next((one for one in self.comparisons if one.name == result.name), None)
@@ -189,7 +194,7 @@ class Table:
 
     @property
     def winner(self) -> Result:
-        """The variant that is advised, or else the baseline."""
+        """What is advised, which may be the examples alone, or else the baseline."""
         return self.result(self.advice.variant) if self.advice else self.results[0]
 
     @property

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from evaluators.results.costs import MEASURES
+from evaluators.results.costs import MEASURES, costs
 from evaluators.results.statistics import PairedComparison
 from evaluators.results.tables import Comparison, MeanGain, Result, Table
 
@@ -107,22 +107,23 @@ class Paragraph(NamedTuple):
 
 
 def advice(table: Table, folder: Path | None) -> list[Paragraph]:
-    """The paragraphs that lead a table. The examples alone come first if they scored best."""
+    """The paragraphs that lead a table. Only the first advises."""
     headline, reason = _conclusion(table)
     reason = " ".join(filter(None, [reason, _certainty(table), _saving(table)]))
-    lines = "" if table.is_inconclusive else _loading_lines(table, table.winner, folder)
-    best = Paragraph(headline, reason, lines)
+    if table.is_inconclusive:
+        return [Paragraph(headline, reason)]
+    best = Paragraph(headline, reason, _loading_lines(table, folder))
     tests = table.against_examples
-    if not tests or table.is_inconclusive or any(one.verdict == "better" for one in tests):
+    if not tests or table.winner in table.references or any(t.verdict == "better" for t in tests):
         return [best]
-    alone, sign = table.result(tests[0].against), -1 if table.is_loss else 1
-    scored = f"they score {score(alone, table)} with no calls."
-    if any(sign * one.difference > 0 for one in tests):
-        return [best, Paragraph("No model is shown to beat the examples alone", scored)]
-    if not any(one.is_classifier for one in table.results):
-        scored += " To combine them with the model, add --classifier."
-    loading = _loading_lines(table, alone, folder)
-    return [Paragraph("No model beats the examples alone", scored, loading), best]
+    scored = f"they score {score(table.result(tests[0].against), table)} with no calls."
+    sign = -1 if table.is_loss else 1
+    if not table.allows_classifier and all(sign * one.difference <= 0 for one in tests):
+        scored += (
+            " If a classifier would do in place of a prompt, pass --classifier "
+            "(in Python, `classifier=True`)."
+        )
+    return [best, Paragraph("No model is shown to beat the examples alone", scored)]
 
 
 def _conclusion(table: Table) -> tuple[str, str]:
@@ -140,6 +141,8 @@ def _conclusion(table: Table) -> tuple[str, str]:
     if over := table.winner_against_baseline:
         reason += f", {gain(over, table)} against {over.against}"
         reason += "" if table.winning else ", which is no proof of a gain"
+    if winner in table.references:
+        return f"Use the {winner.name}, with no model", f"{reason}."
     return f"{'Keep' if winner is baseline else 'Use'} {winner.name}", f"{reason}."
 
 
@@ -152,13 +155,20 @@ def _certainty(table: Table) -> str:
         said = f"{likely.variant} did better by {size}, and is truly better with a chance of "
         said += f"{chance(likely.probability)}."
     else:
-        said = "On these items alone, its chance of being the best is "
+        rivals = "best variant" if table.references and not table.allows_classifier else "best"
+        said = f"On these items alone, its chance of being the {rivals} is "
         said += f"{chance(advice.probability_best)}."
     if advice.is_settled:
         return said
     if advice.more_items is None:
         return f"{said} The leaders are too close to tell apart."
-    return f"{said} About {advice.more_items:,} more items would settle it."
+    said += f" About {advice.more_items:,} more items would settle it, if the gap holds."
+    if (search := table.search) is None or not search.budget_per_item:
+        return said
+    if advice.more_items > search.unused_items:
+        return f"{said} That takes more rows: {search.unused_items:,} are left to confirm on."
+    budget = search.budget_per_item * (search.confirmation_items + advice.more_items)
+    return f"{said} The data has them, and a budget of {budget:,} would reach them."
 
 
 def _saving(table: Table) -> str:
@@ -167,15 +177,17 @@ def _saving(table: Table) -> str:
         return ""
     margin = f"{figure(cheapest.margin, is_share=table.is_share)} points of the best"
     if cheapest.name is None:
-        return (
-            f"The items are too few to show that a cheaper variant is within {margin} (--margin)."
-        )
+        known = costs(table.results, cheapest.measure)
+        if known.get(table.winner.name) == min(known.values()):
+            return ""
+        return f"No cheaper variant is shown to be within {margin}."
     price = f"{cost(table.result(cheapest.name), cheapest.measure)} {MEASURES[cheapest.measure]}"
     return f"The cheapest that is shown to be within {margin} is {cheapest.name} ({price})."
 
 
-def _loading_lines(table: Table, result: Result, folder: Path | None) -> str:
-    """Empty unless its recipe was saved."""
+def _loading_lines(table: Table, folder: Path | None) -> str:
+    """Empty unless the winner's recipe was saved."""
+    result = table.winner
     if folder is None or result.recipe is None or not result.n:
         return ""
     model = "model" if result in table.results else "None"

@@ -1,5 +1,6 @@
 """The store's rows. Those that are pydantic models are JSON in their table's `info` column."""
 
+import json
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -20,11 +21,15 @@ class Search(BaseModel, frozen=True):
     #: The candidates that ran. The others were judged by their traits alone.
     tried: int
     budget: int
-    #: What the fits, the search and the confirmation took at most, in earlier runs too.
+    #: What the fits, the search and the confirmation took, in earlier runs too.
     calls: int
     #: Those of the calls that fitted a classifier.
     fitting_calls: int = 0
     confirmation_items: int
+    #: Those that were set aside to confirm, and that the budget did not reach.
+    unused_items: int = 0
+    #: The budget that pays for one confirmation item, with the other steps' shares.
+    budget_per_item: int = 0
     #: How many other candidates have won earlier searches in this folder.
     earlier_winners: int
 
@@ -38,6 +43,8 @@ class Reporting(BaseModel, frozen=True):
     prices: dict[str, tuple[float, float]] = {}
     #: The loss that a cheaper variant may cost. By default, two points of a percentage.
     margin: float | None = None
+    #: Whether a classifier may be advised, though none is among the variants.
+    allows_classifier: bool = False
 
 
 class RunRow(BaseModel, frozen=True):
@@ -162,3 +169,11 @@ class Trial(NamedTuple):
     answer: str | None
     score: float | None
     statistics: bytes | None
+
+    @property
+    def called_model(self) -> bool:
+        """A failed call counts. A classifier may decide without one."""
+        if self.call is None or (self.reply is None and self.error is None):
+            return False
+        output = json.loads(self.value or "{}")
+        return not isinstance(output, dict) or output.get("used_model") is not False

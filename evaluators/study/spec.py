@@ -11,10 +11,11 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveInt,
+    ValidationError,
+    WrapValidator,
     model_validator,
 )
 
@@ -29,9 +30,12 @@ from ensprompt_chains.models.registry import (
 )
 from evaluators.metrics.named import import_metrics, names_code
 from evaluators.store.rows import Reporting
+from evaluators.tasks.benchmarks import BENCHMARKS
 from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
+from evaluators.tasks.task import Task
+from evaluators.tasks.translation import is_translation
 
 T = TypeVar("T")
 
@@ -54,11 +58,20 @@ def _several(values: Any) -> Any:
     return [*dict.fromkeys(chain(*parts))]
 
 
+def _each_checked(values: Any, check: Callable[[Any], Any]) -> Any:
+    """An error names the wrong value, where pydantic's would give its position."""
+    try:
+        return check(_several(values))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(fault["msg"].replace("Input", f"{fault['input']!r:.40}", 1)) from None
+
+
 def as_list(models: Any) -> list[Any]:
     return list(models) if isinstance(models, list | tuple) else [models]
 
 
-Several = Annotated[tuple[T, ...], BeforeValidator(_several)]
+Several = Annotated[tuple[T, ...], WrapValidator(_each_checked)]
 OneOrMore = Annotated[Several[T], Field(min_length=1)]
 
 
@@ -149,6 +162,11 @@ class Study(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("`instructions` need a model, as a chain has its own")
         if self.instructions and any(one.instruction for one in self.tasks):
             raise ValueError("give `instruction` or `instructions`, not both")
+        if self.instructions and any(map(_has_own_wording, self.tasks)):
+            raise ValueError(
+                "`instructions` cannot reword a `prompt`, a loaded task, a benchmark or a "
+                "translation. Leave them out, or give them with rows alone"
+            )
         return self
 
     @property
@@ -162,6 +180,12 @@ class Study(BaseModel, frozen=True, extra="forbid"):
     def of(cls, **fields: Any) -> Self:
         """Check the fields. One that is None was not given."""
         return validated("The study", cls, given(fields))
+
+
+def _has_own_wording(task: TaskOptions) -> bool:
+    is_benchmark = isinstance(task.data, str) and task.data in BENCHMARKS
+    is_loaded = isinstance(task.data, Task)
+    return task.prompt is not None or is_loaded or is_benchmark or is_translation(task)
 
 
 def load_study(

@@ -1,5 +1,7 @@
 """What a user can say about a task, in Python, on the command line or in a study file."""
 
+from collections.abc import Callable
+from inspect import getfullargspec
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
@@ -58,11 +60,12 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
     distinct: bool = True
 
     @classmethod
-    def of(cls, **options: Any) -> Self:
-        """Check the options. One that is None was not given."""
+    def of(cls, caller: Callable[..., Any] | None = None, /, **options: Any) -> Self:
+        """Check the options. One that is None was not given. An error lists the `caller`'s too."""
         names = [field.alias or name for name, field in cls.model_fields.items()]
         for name in options.keys() - names:
-            raise unknown("option", name, names)
+            own = getfullargspec(caller).kwonlyargs if caller else []
+            raise unknown("option", name, sorted({*own, *names}))
         if options.get("kind") not in (None, *get_args(AnswerKind)):
             raise unknown("kind of answer", options["kind"], get_args(AnswerKind))
         return validated("The task", cls, given(options))

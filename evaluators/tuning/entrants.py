@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables.config import ensure_config, merge_configs, set_config_context
 
 from evaluators.execution.cells import Cell
 from evaluators.execution.fitted import CLASSIFIER, classifier_cell, classifier_variant
@@ -67,13 +71,34 @@ class Entrants:
         return shipped.calls_to_fit if shipped else 0
 
 
-def fit(cell: Cell) -> Reply | None:
-    """Fit a cell that a runner has added, if it is a classifier. Returns what went wrong."""
+class Fit(NamedTuple):
+    """The calls that a fit took, in this run or an earlier one, and what went wrong."""
+
+    calls: int
+    failure: Reply | None = None
+
+
+def fit(cell: Cell) -> Fit:
+    """Fit a cell that a runner has added, if it is a classifier."""
+    counter = _CallCounter()
     try:
-        cell.prepare()
+        with set_config_context(
+            merge_configs(ensure_config(), {"callbacks": [counter]})
+        ) as context:
+            context.run(cell.prepare)
     except Exception as error:
-        return cell.model.failure(error)
-    return None
+        return Fit(min(len(counter.prompts), cell.calls_to_fit), cell.model.failure(error))
+    return Fit(cell.calls_to_fit)
+
+
+class _CallCounter(BaseCallbackHandler):
+    """A prompt that is tried again counts once."""
+
+    def __init__(self) -> None:
+        self.prompts: set[str] = set()
+
+    def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], **kwargs: Any) -> None:
+        self.prompts.update(prompts)
 
 
 def _limited(variant: Variant, max_calls: int) -> Variant:

@@ -58,16 +58,19 @@ def race(
     rounds: Sequence[Round],
     play: Callable[[list[int], range], Outcomes],
     favourites: Sequence[int] = (),
+    groups: Sequence[Hashable] = (),
 ) -> int:
     """The winner's index. `play` scores the candidates that it is given on some items.
 
     `favourites` usually win. They start ahead, and one of them runs in every round.
+    The candidates' `groups` get equal shares of the other calls in the first half of the rounds.
     """
     is_favourite = np.isin(np.arange(len(traits)), favourites)
     kernel = np.mean(list(map(_matches, zip(*traits, strict=True))), axis=0)
     posterior = _Posterior(kernel, prior=np.where(is_favourite, _HEAD_START, 0.0))
     rng, spread = np.random.default_rng(0), 1.0
-    spent, asked = np.zeros((2, len(traits)))
+    spent, asked, group_calls = np.zeros((3, len(traits)))
+    same_group = _matches(groups or [None] * len(traits))
     seen: list[Array] = []
     for number, (size, positions) in enumerate(rounds):
         # Thompson sampling, with shrinking variance: a loser can come back early on, and only
@@ -78,6 +81,9 @@ def race(
             sample[running] = -np.inf
             if favourites and not running:
                 sample[~is_favourite] = -np.inf
+            elif number < len(rounds) / 2:
+                sample[group_calls > group_calls[np.isfinite(sample)].min()] = -np.inf
+                group_calls += len(positions) * same_group[sample.argmax()]
             running.append(int(sample.argmax()))
         scores, costs = play(running, positions)
         if not scores.size:

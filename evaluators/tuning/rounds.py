@@ -28,6 +28,8 @@ class Rounds:
         self._runner, self._executors, self._advance = runner, executors, advance
         # They last through the race, and so count failures in a row across its rounds.
         self._searching = self._dispatchers(retry=False)
+        self._confirming = self._dispatchers(retry=True)
+        self._calls: set[bytes | None] = set()
         #: The rounds since the last one that gave scores.
         self._lost: list[tuple[Sequence[Cell], range]] = []
         self._has_scores = False
@@ -38,6 +40,13 @@ class Rounds:
         self._count = 0
         #: The items that count for no candidate, as the service failed on them.
         self.left_out = 0
+        #: The search's calls that were refused, and the first one's error.
+        self.rejected, self.first_rejection = 0, ""
+
+    @property
+    def calls(self) -> int:
+        """Those that the items so far took, in this run or an earlier one."""
+        return len(self._calls)
 
     def play(self, cells: Sequence[Cell], positions: range) -> Outcomes:
         """The scores, higher being better, on the items for which the service failed none."""
@@ -50,6 +59,9 @@ class Rounds:
                 for one in cells
             ]
             self._check_models(cells, scored, positions)
+        for one in scored:
+            self.rejected += one.counts["rejected"]
+            self.first_rejection = self.first_rejection or one.first_errors.get("rejected", "")
         statistics = with_worst_scores([one.statistics[positions] for one in scored])
         kept = ~np.isnan(sum(rows[:, 0] for rows in statistics))
         self.left_out += int((~kept).sum())
@@ -61,14 +73,13 @@ class Rounds:
             self._has_scores = True
         return Outcomes(self._item_scores(scorer.metric, np.array(statistics)[:, kept]), costs)
 
-    def confirm(self, cells: Sequence[Cell]) -> None:
-        """Get the replies to all items. As in a comparison, earlier failures are asked again."""
+    def confirm(self, cells: Sequence[Cell], positions: range) -> None:
+        """Get the replies to some items. As in a comparison, earlier failures are asked again."""
         asked = [one for one in cells if not one.is_reference]
-        positions = range(len(cells[0].task.items))
         with self._retrying_lost_rounds():
             if self._lost and not self._has_scores:  # The winner would be arbitrary.
                 self._stop("no round of the search gave scores", *self._lost[0])
-            self._ask(self._dispatchers(retry=True), asked, positions)
+            self._ask(self._confirming, asked, positions)
         for cell in cells:
             if cell.is_reference:
                 self._runner.dispatcher(Executor(cell), [(cell, positions)], lambda _: None).run()
@@ -119,6 +130,8 @@ class Rounds:
                 self._stop(f"many calls to {name} failed in a row", own, positions)
         for cell in cells:
             self._runner.finish(cell, positions)
+            trials = self._runner.store.trials(cell.id, positions)
+            self._calls.update(one.call for one in trials if one.called_model)
 
     def _stop(self, reason: str, cells: Sequence[Cell], positions: range) -> NoReturn:
         trials = (one for cell in cells for one in self._runner.store.trials(cell.id, positions))

@@ -11,9 +11,6 @@ from evaluators.tasks.tabular import EVERY_ROW_IS_TESTED
 from evaluators.tasks.task import Item, Task, question_of
 from evaluators.tuning.candidates import Wordings
 
-# Half of them confirm. On fewer, a challenger would have to fix most of them and break none.
-MIN_ITEMS = 24
-
 Question = tuple[str, ...]
 
 
@@ -32,7 +29,7 @@ class Split(NamedTuple):
         return next(iter(self.tasks.values()))
 
 
-def split(wordings: Wordings, seed: int) -> Split:
+def split(wordings: Wordings, seed: int, needed: int, limit: int | None) -> Split:
     """The tasks have the same items, and only CoT changes their examples."""
     tasks = {cot: task for (_, cot), task in reversed([*wordings.items()])}
     first = next(iter(wordings.values()))
@@ -41,11 +38,13 @@ def split(wordings: Wordings, seed: int) -> Split:
         for cot, task in tasks.items()
     }
     items = _items(first, list(tasks.values()), list(pooled.values()), seed)
-    if len(items) < MIN_ITEMS:
+    if len(items) < needed:
+        remedy = "Raise `limit`" if limit == len(first.items) else "Give more rows"
         raise InputError(
-            f"{first.name} is too small to tune on: a search and its confirmation need at least "
-            f"{MIN_ITEMS} distinct items besides the examples, and it leaves {len(items)}. Use "
-            "`compare`, which tests every row of a small file, or give more rows or raise `limit`."
+            f"{first.name} is too small to tune on: it leaves {len(items)} distinct items besides "
+            f"the examples, and this budget's search and confirmation need {needed}. That is "
+            f"{2 * needed} rows, where half become examples. {remedy}, or use `compare`, which "
+            "tests every row of a small file."
         )
     dealt = list(items.values())
     divided = {

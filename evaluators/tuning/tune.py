@@ -21,7 +21,7 @@ from evaluators.tasks.embeddings import choose_embeddings
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.task import Task, check_names, needs_pool, question_of
-from evaluators.tuning.budget import MIN_BUDGET, FitLimits, fit_limits
+from evaluators.tuning.budget import MIN_BUDGET, FitLimits, fit_limits, items_needed
 from evaluators.tuning.candidates import EMBEDDING_SELECTORS, Space, Wordings
 from evaluators.tuning.contest import Contest
 from evaluators.tuning.entrants import Entrants
@@ -58,7 +58,7 @@ class Tuning(Findings):
 
     @property
     def chosen(self) -> Result:
-        """The one that scored higher. The user's own prompt stays unless it was shown worse."""
+        """What is advised: the baseline, the challenger or the examples alone."""
         return self.tables[0].winner
 
     @property
@@ -100,7 +100,7 @@ def tune(
             f"The budget is {budget!r}. Give a whole number of calls, at least {MIN_BUDGET}; "
             "1000 is a good start."
         )
-    options = TaskOptions.of(data=data, cot=cot, **task_options)
+    options = TaskOptions.of(tune, data=data, cot=cot, **task_options)
     study = Study.of(
         tasks=[options],
         models=models_from(model, model_options or {}),
@@ -114,17 +114,19 @@ def tune(
     choices = given({"formats": formats, "selectors": selectors, "k": k, "seeds": seeds})
     space = validated("The search", Space, choices | {"models": tuple(models)})
     check_names(space.formats, space.selectors)
-    parts = split(_wordings(options, study.instructions, space, try_cot=cot is None), options.seed)
+    wordings = _wordings(options, study.instructions, space, try_cot=cot is None)
+    parts = split(wordings, options.seed, items_needed(budget), options.limit)
     if selectors is None:
         space = _with_embeddings(space, parts)
     limits, is_narrowed = None, formats is not None or selectors is not None
     is_usual = classifier is None and not is_narrowed and suits_classifier(options, parts.first)
-    if classifier or is_usual:
+    reporting = study.reporting.model_copy(update={"allows_classifier": classifier or is_usual})
+    if reporting.allows_classifier:
         limits = _fit_limits(budget, len(models), parts, is_required=not is_usual)
     contest = Contest(space, parts, Entrants(parts, models), budget, limits)
     folder = Path("runs", f"tune-{file_name(parts.first.name)}") if out is None else Path(out)
     with open_runner(folder, [parts.first]) as runner:
-        findings, scored = runner.conclude(contest.run(runner, study.reporting))
+        findings, scored = runner.conclude(contest.run(runner, reporting))
     if not findings.comparisons:
         error = scored[0].first_error or scored[1].first_error
         raise ModelError(
@@ -168,7 +170,8 @@ def _with_embeddings(space: Space, parts: Split) -> Space:
 
 def _fit_limits(budget: int, models: int, parts: Split, *, is_required: bool) -> FitLimits | None:
     has_more = len(parts.all_examples[parts.first.recipe.cot]) > len(parts.first.pool)
-    if limits := fit_limits(budget, models, has_more_examples=has_more):
+    instructions = len({name for name, _ in parts.tasks})
+    if limits := fit_limits(budget, models, instructions, has_more_examples=has_more):
         return limits
     reason = f"{budget} calls are too few to fit the classifier and search as well."
     if is_required:

@@ -1,5 +1,6 @@
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from scipy import integrate, stats
 
 from ensprompt_chains import InputError
 from evaluators.results.advice import advise, cheapest_within
+from evaluators.results.costs import costs
 
 
 def pair(losses, gains, same, times=1):
@@ -86,6 +88,16 @@ def test_an_incumbent_stays_until_another_is_shown_better():
 
 def test_a_lone_variant_is_settled():
     assert advise({"only": np.array([1, 0])}, {}, incumbent="only").is_settled
+
+
+@pytest.mark.parametrize(
+    ("times", "differ"), [((0.004, 0.006), False), ((0.47, 0.52), False), ((0.3, 0.9), True)]
+)
+def test_only_a_clear_difference_in_time_is_one_in_cost(times, differ):
+    results = [SimpleNamespace(name=str(one), seconds_per_call=one) for one in times]
+    faster, slower = costs(results, "seconds_per_call").values()
+
+    assert (faster < slower) == differ
 
 
 def test_the_cheapest_must_be_shown_to_be_within_the_margin():

@@ -73,16 +73,15 @@ def test_a_rerun_fits_nothing_and_a_report_needs_no_model(guesser, tmp_path):
     assert len(guesser.seen) == calls
 
 
-def test_the_verdict_says_when_no_model_beats_the_examples(guesser, tmp_path):
+def test_a_comparison_of_prompts_advises_one_and_points_to_the_examples(guesser, tmp_path):
     findings = compare(tickets(40), guesser, selectors=["bm25"], out=tmp_path)
 
     assert [one.variant for one in findings.results] == ["vanilla/bm25", "err/bm25"]
-    assert (
-        str(findings)
-        .split("\n\n")[1]
-        .startswith("No model beats the examples alone: they score 100")
-    )
-    assert "No model beats the examples alone" in (tmp_path / "report.html").read_text()
+    for shown in (" ".join(str(findings).split()), (tmp_path / "report.html").read_text()):
+        assert "No model is shown to beat the examples alone: they score 100" in shown
+        assert "classifier=True" in shown
+        assert shown.count("load_chain(") == 1
+    assert f"{findings.tables[0].winner.recipe}', model)" in str(findings)
     alone = load_chain(tmp_path / findings.references[1].recipe, None)
     assert alone.invoke("the courier lost my parcel").label == "shipping"
 

@@ -52,6 +52,18 @@ def test_a_candidate_that_is_unlike_its_neighbours_can_win():
     assert np.mean(wins) > 0.9
 
 
+def test_each_group_gets_an_equal_share_of_the_early_calls_however_it_starts():
+    groups, calls = [a == 0 for a, _, _ in TRAITS], []
+
+    def play(running, positions):
+        calls.extend(groups[i] for i in running for _ in positions)
+        scores = np.array([[float(not groups[i])] * len(positions) for i in running])
+        return Outcomes(scores, np.ones_like(scores))
+
+    race(TRAITS, schedule(len(TRAITS), 100, 48), play, groups=groups)
+    assert sum(calls[:24]) == 12
+
+
 @pytest.mark.slow
 def test_among_equals_the_reported_gain_is_zero_though_the_search_is_flattered(tmp_path):
     rows = [{"text": f"item{n}", "answer": ("yes", "no")[n % 2]} for n in range(70)]

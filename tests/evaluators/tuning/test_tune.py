@@ -9,6 +9,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 
 from ensprompt_chains import InputError, ModelError, few_shot_chain, load_chain, load_recipe
+from ensprompt_chains.errors import ModelUnavailableError
 from evaluators import load_findings, tune, write_report
 
 
@@ -70,7 +71,7 @@ def test_the_budget_is_kept_and_mostly_used(rows, colour_of, budget):
     model = by_luck(colour_of, lambda prompt: 0.5)
     tuning = tune(rows, model, budget=budget, classifier=False)
 
-    assert 0.9 * budget <= len(model.seen) <= tuning.search.calls <= budget
+    assert 0.9 * budget <= len(model.seen) == tuning.search.calls <= budget
 
 
 def test_examples_search_and_confirmation_share_no_question(rows, colour_of):
@@ -387,7 +388,13 @@ def test_many_refusals_are_no_outage(rows, colour_of):
     ("options", "message"),
     [
         ({"budget": 10}, "at least 36"),
-        ({"limit": 23}, "at least 24 distinct items"),
+        ({"limit": 30}, "leaves 30 distinct items.*Raise `limit`"),
+        (
+            {"prompt": own_prompt([{"text": "a", "colour": "red"}]), "instructions": {"a": "Go."}},
+            "`instructions` cannot reword",
+        ),
+        ({"instrucions": {}}, "Choose from: .*classifier.*instructions"),
+        ({"k": "2,x"}, "k: 'x' should be a valid integer"),
         ({"classifier": True, "budget": 50}, "too few to fit the classifier"),
         ({"classifier": True, "kind": "text"}, "closed set of labels"),
         ({"instruction": "Go.", "instructions": {"a": "Stop."}}, "not both"),
@@ -406,15 +413,56 @@ def test_bad_options_fail_before_any_call(rows, likes_headings, options, message
 
 
 def test_a_small_file_is_refused_with_what_to_do_instead(rows, likes_headings):
-    with pytest.raises(InputError, match=r"too small to tune on.*`compare`, which tests every row"):
-        tune(rows[:30], likes_headings, budget=1000)
+    with pytest.raises(InputError, match=r"too small.*100 rows.*Give more rows, or use `compare`"):
+        tune(rows[:98], likes_headings, budget=1000)
     assert not likes_headings.seen
+
+
+def test_few_items_do_not_use_up_a_large_budget(rows, likes_headings):
+    tuning = tune(rows[:100], likes_headings, budget=5000, classifier=False)
+
+    assert len(likes_headings.seen) == tuning.search.calls <= 16 * 25 + 2 * 25
+
+
+@pytest.mark.parametrize("size", [100, 600])
+def test_an_unsettled_result_names_the_budget_or_asks_for_rows(rows, colour_of, size):
+    def respond(prompt):
+        is_hard = mentioned(prompt)[1] % 7 == 0
+        return "no idea" if is_hard and "Examples with" not in prompt else colour_of(prompt)
+
+    model = ScriptedLLM(respond=respond)
+    options = {"formats": "err", "selectors": "random", "k": 4}
+    tuning = tune(rows[:size], model, budget=36 if size > 100 else 100, **options)
+
+    said = " ".join(str(tuning).split())
+    more = int(re.search(r"About (\d+) more items would settle it, if the gap holds", said)[1])
+    if size == 100:
+        assert "That takes more rows: 0 are left" in said
+    else:
+        budget = int(re.search(r"a budget of (\d+)", said)[1])
+        assert tune(rows, model, budget=budget, **options).gain.n >= tuning.gain.n + more
+
+
+def test_a_refused_key_in_mid_run_says_that_a_rerun_goes_on(rows, colour_of):
+    def respond(prompt):
+        if len(model.seen) > 20:
+            raise ModelUnavailableError("The key has expired.")
+        return colour_of(prompt)
+
+    model = ScriptedLLM(respond=respond)
+    with pytest.raises(
+        ModelUnavailableError, match=r"expired.\nRun it again to go on.*kept in out"
+    ):
+        tune(rows, model, budget=100, classifier=False, out="out")
 
 
 def test_prompts_that_are_too_long_are_no_outage(rows, colour_of):
     model = ScriptedLLM(respond=lambda p: colour_of(p) if len(mentioned(p)[0]) < 5 else 1 / 0)
+    tuning = tune(rows, model, budget=1000, k=[2, 8, 16], classifier=False)
 
-    assert "/k2" in tune(rows, model, budget=1000, k=[2, 8, 16]).challenger.variant
+    assert "/k2" in tuning.challenger.variant
+    refused = sum(len(mentioned(prompt)[0]) >= 5 for prompt in model.seen)
+    assert f"{refused} of the search's calls were refused" in " ".join(str(tuning).split())
 
 
 def test_with_a_loss_the_lowest_wins():

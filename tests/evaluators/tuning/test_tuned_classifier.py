@@ -26,6 +26,10 @@ def tickets():
     ]
 
 
+def said(tuning):
+    return " ".join(str(tuning).split())
+
+
 def guesser():
     return ScriptedLLM(respond=lambda prompt: random.Random(prompt).choice(list(WORDS)))
 
@@ -35,7 +39,7 @@ def test_it_wins_within_the_budget_and_is_saved_with_every_row(tickets, budget):
     tuning = tune(tickets, model := guesser(), budget=budget)
 
     assert (tuning.chosen.name, tuning.chosen.score) == ("classifier", 1)
-    assert tuning.search.fitting_calls < len(model.seen) <= tuning.search.calls <= budget
+    assert tuning.search.fitting_calls < len(model.seen) == tuning.search.calls <= budget
     assert f"load_chain('{tuning.recipe.as_posix()}', model)" in str(tuning)
     calls, chain = len(model.seen), load_chain(tuning.recipe, model)
     assert (len(model.seen), repr(chain)) == (calls, "ClassificationChain(labels=3, examples=300)")
@@ -62,8 +66,78 @@ def test_the_report_counts_the_calls_of_both_fits(tickets):
     assert re.findall(r"to fit classifiers<dd>(\d+)", page) == [str(10 + 40)]
 
 
-def test_the_margin_of_the_cheapest_can_be_set(tickets):
-    assert tune(tickets, guesser(), budget=100, margin=0.5).tables[0].cheapest.margin == 0.5
+def test_the_margin_of_the_cheapest_can_be_set(server, tickets):
+    server.respond = guesser().respond
+    options = {"model_options": {"base_url": server.url}, "budget": 400, "margin": 0.5}
+    cheapest = tune(tickets, "openai:m", **options).tables[0].cheapest
+
+    assert (cheapest.name, cheapest.margin) == ("classifier", 0.5)
+    assert cheapest.measure == "tokens_per_call"
+
+
+def test_the_calls_that_it_skips_are_not_counted_and_pay_for_more_items(server, tickets):
+    server.respond = guesser().respond
+    tuning = tune(tickets, "openai:m", model_options={"base_url": server.url}, budget=400)
+
+    assert tuning.challenger.tokens_per_call < tuning.baseline.tokens_per_call
+    assert 399 <= len(server.requests) == tuning.search.calls <= 400
+    assert f"This took {len(server.requests)} of 400 calls" in said(tuning)
+    assert "tokens an item" in said(tuning)
+
+
+def test_a_failed_fit_counts_the_calls_that_it_made_and_passes_on_the_rest(tickets):
+    model = ScriptedLLM(respond=lambda p: "login" if p.count("Ticket:") < 6 else 1 / 0)
+    tuning = tune(tickets, model, budget=500, k=[2, 4])
+
+    fitting = sum(prompt.count("Ticket:") >= 6 for prompt in model.seen)
+    assert tuning.search.fitting_calls == fitting < 50
+    assert 500 - (50 - fitting) < len(model.seen) == tuning.search.calls <= 500
+    assert "classifier was left out, as its fit failed" in said(tuning)
+
+
+def test_the_examples_alone_are_the_one_advice_if_they_score_highest(tickets):
+    model = ScriptedLLM(respond=lambda p: "login" if p.count("Ticket:") < 6 else 1 / 0)
+    tuning = tune(tickets, model, budget=200)
+
+    assert (tuning.chosen.name, tuning.to_dict()["recipe"]) == (
+        "examples alone",
+        str(tuning.recipe),
+    )
+    assert "Use the examples alone, with no model: its accuracy is 100.0" in said(tuning)
+    assert re.findall(r"load_chain\((.*?)\)", said(tuning)) == [
+        f"'{tuning.recipe.as_posix()}', None"
+    ]
+    assert not re.search("--classifier|cheap", said(tuning))
+    assert (tuning.folder / "report.html").read_text().count("load_chain(") == 1
+    assert repr(load_chain(tuning.recipe, None)) == "ClassificationChain(labels=3, examples=300)"
+
+
+def test_without_it_the_one_advice_is_a_prompt(tickets):
+    tuning = tune(tickets, guesser(), budget=100, classifier=False)
+
+    assert tuning.chosen in tuning.results
+    assert re.findall(r"load_chain\((.*?)\)", said(tuning)) == [
+        f"'{tuning.recipe.as_posix()}', model"
+    ]
+
+
+def test_its_last_fit_is_not_paid_for_if_it_loses_the_confirmation(rows, colour_of):
+    """It wins the race, as only the baseline's kind of prompt is answered."""
+    model = ScriptedLLM(respond=lambda p: colour_of(p) if p.count("item") == 5 else "red")
+    options = {"selectors": "random", "formats": "vanilla", "k": 4, "classifier": True}
+    tuning = tune(rows, model, budget=100, **options)
+
+    assert (tuning.challenger.name, tuning.chosen) == ("classifier", tuning.baseline)
+    assert tuning.search.fitting_calls == 10
+    assert len(model.seen) == tuning.search.calls == 60
+
+
+def test_the_users_instructions_come_before_its_last_fit(tickets):
+    instructions = {"old": "Guess.", "new": "Be exact."}
+    tuning = tune(tickets, model := guesser(), budget=100, instructions=instructions)
+
+    assert tuning.search.fitting_calls <= 20
+    assert sum("Be exact." in prompt for prompt in model.seen) >= 15
 
 
 def test_it_is_confirmed_on_items_that_it_was_not_fitted_to(rows):
@@ -107,12 +181,6 @@ def test_each_model_has_one_and_all_share_the_budget(tickets):
 
     assert re.fullmatch("[ab]: classifier", tuning.chosen.name)
     assert sum(len(one.seen) for one in models.values()) <= tuning.search.calls <= 300
-
-
-def test_a_model_that_cannot_be_fitted_is_still_searched_on(tickets):
-    model = ScriptedLLM(respond=lambda p: "login" if p.count("Ticket:") < 6 else 1 / 0)
-
-    assert "classifier was left out, as its fit failed" in str(tune(tickets, model, budget=200))
 
 
 def test_a_budget_too_small_for_it_says_so(tickets):

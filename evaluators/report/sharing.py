@@ -55,6 +55,7 @@ def _renamed_table(table: Table, rename: Callable[[str], str]) -> Table:
         comparisons=list(map(renamed, table.comparisons)),
         against_baseline=list(map(renamed, table.against_baseline)),
         against_examples=list(map(renamed, table.against_examples)),
+        examples_against_baseline=list(map(renamed, table.examples_against_baseline)),
         advice=advice and replace(advice, likely_gain=renamed(advice.likely_gain)),
         cheapest=renamed(table.cheapest),
         outcomes=replace(

@@ -58,7 +58,7 @@ def tabulate(
     rivals = alone if allows_classifier else []
     challenges = judge.compare([(one, rival) for rival in rivals for one in results])
     advice = judge.advise(results[0], rivals, [*tested, *challenges])
-    advised = [one for one in challenges if advice and one.name == advice.variant]
+    advises_examples = any(advice and one.name == advice.variant for one in rivals)
     return Table(
         task=task.name,
         model=", ".join(dict.fromkeys(one.model for one in results)),
@@ -71,15 +71,13 @@ def tabulate(
         is_translation=task.target_language is not None,
         results=results,
         comparisons=[one for one in tested if one.against == nearest[one.name].name],
-        against_baseline=[
-            *(one for one in tested if one.against != nearest[one.name].name),
-            *(one for one in advised if one.against == results[0].name),
-        ],
+        against_baseline=[one for one in tested if one.against != nearest[one.name].name],
         references=references,
         against_examples=judge.compare([(fitted, one) for fitted in alone for one in results]),
+        examples_against_baseline=[one for one in challenges if one.against == results[0].name],
         allows_classifier=allows_classifier,
         advice=advice,
-        cheapest=None if advised else judge.cheapest(reporting.margin),
+        cheapest=None if advises_examples else judge.cheapest(reporting.margin),
         notes=notes_on(variants, repeats=len(clusters) - len(set(clusters))),
         outcomes=outcomes,
     )

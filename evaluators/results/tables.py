@@ -167,12 +167,14 @@ class Table:
     #: Each format against Vanilla with the same examples, and each Vanilla against itself on the
     #: first model, or else against the baseline.
     comparisons: list[Comparison]
-    #: The remaining variants against the baseline, and the examples alone if they are advised.
+    #: The remaining variants against the baseline.
     against_baseline: list[Comparison]
     #: What a label task scores with no model.
     references: list[Result]
     #: Each variant against the examples alone, tested apart from the rest.
     against_examples: list[Comparison]
+    #: The first of those the other way round, where the examples alone can be advised.
+    examples_against_baseline: list[Comparison]
     #: Whether a classifier was asked for. Only then can the examples alone be advised.
     allows_classifier: bool
     #: None if there is nothing to choose between, or the table is inconclusive.
@@ -200,7 +202,7 @@ class Table:
     @property
     def winner_against_baseline(self) -> Comparison | None:
         pair = self.winner.name, self.results[0].name
-        every = (*self.comparisons, *self.against_baseline)
+        every = (*self.comparisons, *self.against_baseline, *self.examples_against_baseline)
         return next((one for one in every if (one.name, one.against) == pair), None)
 
     @property

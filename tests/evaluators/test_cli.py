@@ -64,7 +64,7 @@ def test_translation_from_the_users_files(ensprompt, server, tmp_path):
         *("--model", "openai:m", "--base-url", server.url),
     )
 
-    assert "100.00 [100.00, 100.00]" in done.stdout
+    assert "100.00 [20.65, 100.00]" in done.stdout
     assert "Metric: chrf|nrefs:1" in done.stdout
 
 

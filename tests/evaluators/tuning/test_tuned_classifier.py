@@ -107,6 +107,7 @@ def test_the_examples_alone_are_the_one_advice_if_they_score_highest(tickets):
     assert re.findall(r"load_chain\((.*?)\)", said(tuning)) == [
         f"'{tuning.recipe.as_posix()}', None"
     ]
+    assert tuning.tables[0].winning.difference == pytest.approx(1 - tuning.baseline.score)
     assert not re.search("--classifier|cheap", said(tuning))
     assert (tuning.folder / "report.html").read_text().count("load_chain(") == 1
     assert repr(load_chain(tuning.recipe, None)) == "ClassificationChain(labels=3, examples=300)"

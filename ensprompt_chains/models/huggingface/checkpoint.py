@@ -23,6 +23,7 @@ from ensprompt_chains.errors import (
     look_up,
     unknown,
 )
+from ensprompt_chains.models.huggingface.kernels import has_fast_bfloat16
 from ensprompt_chains.models.huggingface.sequence import TEMPLATE_OPTIONS, Settings
 from ensprompt_chains.progress import without_loading_bars
 
@@ -83,6 +84,11 @@ class Checkpoint:
         """What decides the weights in memory. From the first call on, the files must not change."""
         self._digest = self._digest or self._digest_now()
         options = {n: str(v) for n, v in self._options.items() if n not in _NOT_IDENTIFYING}
+        if self._device.type == "cpu" and self._dtype in (None, torch.float32):
+            # The default depends on the processor. float32 goes unnamed, as stores have it.
+            options = {n: v for n, v in options.items() if n not in ("dtype", "torch_dtype")}
+            if self._precision() != torch.float32:
+                options["dtype"] = "bfloat16"
         return {"weights": self._digest, "device": self._device.type, **options}
 
     def load(self) -> Any:
@@ -97,7 +103,7 @@ class Checkpoint:
         with _reading(self._source):
             model, report = self._model_class.from_pretrained(
                 self._source,
-                dtype=self._dtype or _fitting_dtype(self._device, self.config),
+                dtype=self._precision(),
                 output_loading_info=True,
                 **self._loading,
             )
@@ -111,6 +117,9 @@ class Checkpoint:
             return transformers.pipeline(
                 "text-generation", model, tokenizer=self.tokenizer, **pinned
             )
+
+    def _precision(self) -> Any:
+        return self._dtype or _fitting_dtype(self._device, self.config)
 
     def _digest_now(self) -> str:
         with _reading(self._source):
@@ -205,9 +214,13 @@ def _check_present(device: torch.device) -> None:
 
 
 def _fitting_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:
-    """Half precision on an accelerator: the checkpoint's own kind, or else the safer bfloat16."""
+    """Half precision on an accelerator: the checkpoint's own kind, or else the safer bfloat16.
+
+    A CPU takes bfloat16 only where that is faster and rounds no weight.
+    """
     if device.type == "cpu":
-        return torch.float32
+        is_native = config.dtype == torch.bfloat16 and has_fast_bfloat16()
+        return torch.bfloat16 if is_native else torch.float32
     lacks_bfloat16 = device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
     return torch.float16 if lacks_bfloat16 or config.dtype == torch.float16 else torch.bfloat16
 

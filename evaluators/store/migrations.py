@@ -27,6 +27,7 @@ _TO_VERSION_2 = (
     "UPDATE trials SET fault = 'rejected' WHERE error IS NOT NULL",  # The prompt was too long.
     "PRAGMA user_version = 2",
 )
+_FLOAT32 = ("float32", "torch.float32", "None")
 _PLAIN = (str, int, float, list, tuple, dict)
 _API_KEY = re.compile(r".*api_key|token")
 # Version 1 keyed on these too, though they cannot change a reply.
@@ -90,7 +91,7 @@ def _version_1_settings(key: ModelKey, stored: Settings) -> Settings:
     if stored["class"] == "Outline":  # A local model by name, whose settings were explicit already.
         settings = {name: value for name, value in key.settings.items() if name != "provider"}
         if settings.get("device") == "cpu" and "dtype" not in settings:  # float32, named or not.
-            settings |= {n: v for n, v in stored.items() if "dtype" in n and "float32" in str(v)}
+            settings |= {n: v for n, v in stored.items() if "dtype" in n and v in _FLOAT32}
         return settings
     backend = backend_for(key.model)
     is_openai = key.settings.get("provider") == "openai"

@@ -1,11 +1,13 @@
 """The two ways to decode sequences together: on our cache, or on the model's own."""
 
+import math
 from asyncio import CancelledError
 from collections.abc import Sequence
 
 import torch
 from transformers import Cache
 
+from ensprompt_chains.models.huggingface.drafts import MAX_DRAFT
 from ensprompt_chains.models.huggingface.kv_cache import PrefixCache, Shared, shared_length
 from ensprompt_chains.models.huggingface.network import Network
 from ensprompt_chains.models.huggingface.passes import Pass
@@ -15,7 +17,7 @@ from ensprompt_chains.models.huggingface.sequence import TokenSequence
 # A shorter prefix is cheaper to copy into every row.
 MIN_SHARED_PREFIX = 32
 # Most replies are far shorter than their limit, so room for them is added as they grow.
-SPARE_COLUMNS = 32
+SPARE_COLUMNS = 2 * MAX_DRAFT
 GROWTH = 1.25
 
 
@@ -31,7 +33,7 @@ class ContinuousBatch:
     ) -> None:
         #: Those in the cache, in the order of its rows. It holds all but their last tokens.
         self.sequences: list[TokenSequence] = []
-        self._waiting = list(sequences)
+        self._waiting = _longest_first(sequences)
         self._max_rows, self._network, self._prefixes = max_rows, network, prefixes
         self._budget = network.token_budget()
         self._cache = network.new_cache(0, 0)
@@ -45,7 +47,6 @@ class ContinuousBatch:
     @torch.inference_mode()
     def step(self) -> None:
         """Add a token or more to some sequences, and drop those that are finished."""
-        self._waiting = [one for one in self._waiting if one.is_running]
         if self._waiting and not self._cache.rows:
             self._share_prefix()
         if admitted := self._take_waiting():
@@ -75,7 +76,6 @@ class ContinuousBatch:
         """The longest that fit, once half of the rows are free. None is under half the longest."""
         if not self._waiting:
             return []
-        self._waiting.sort(key=lambda one: -len(one.tokens))
         width = self._width([*self.sequences, self._waiting[0]])
         free = self._rows_that_fit(width) - len(self.sequences)
         if free < min(len(self.sequences), len(self._waiting)):
@@ -83,7 +83,7 @@ class ContinuousBatch:
         longest = self._width(self._waiting[:1])
         taken = [one for one in self._waiting[:free] if 2 * self._width([one]) >= longest]
         del self._waiting[: len(taken)]
-        return taken
+        return [one for one in taken if one.is_running]
 
     def _admit(self, admitted: Sequence[TokenSequence]) -> None:
         first_row = len(self.sequences)
@@ -106,26 +106,35 @@ class ContinuousBatch:
         _advance(self.sequences[first_row:], filled.logits, [[]] * len(admitted))
 
     def _decode(self) -> None:
-        # A drafted token is worth its place in the pass if it is likely enough to save a step.
-        rows = len(self.sequences)
-        min_chance = rows / (rows + self._network.tokens_per_overhead)
-        new = [[one.tokens[-1], *one.draft(min_chance)] for one in self.sequences]
+        new = self._next_tokens()
         ends = [len(one.tokens) - 1 - self._offset for one in self.sequences]
-        if (width := max(end + len(own) for end, own in zip(ends, new, strict=True))) > (
-            self._cache.columns
-        ):
-            self._grow(int(width * GROWTH))
+        if any(end + len(own) > self._cache.columns for end, own in zip(ends, new, strict=True)):
+            self._grow()
             del new[len(self.sequences) :], ends[len(self.sequences) :]
         batch = Pass.appending(new, ends, [len(own) for own in new], offset=self._offset)
         logits = self._network.feed(batch, self._cache, self._shared).logits
         _advance(self.sequences, logits, [own[1:] for own in new])
 
-    def _grow(self, width: int) -> None:
+    def _next_tokens(self) -> list[list[int]]:
+        """Each sequence's last token, and then its draft."""
+        # A drafted token is worth its place in the pass if it is likely enough to save a step.
+        rows = len(self.sequences)
+        min_chance = rows / (rows + self._network.tokens_per_overhead)
+        new = [[one.tokens[-1], *one.draft(min_chance)] for one in self.sequences]
+        if self._network.is_fused:
+            return new
+        # Every row is padded to the longest, so a place must be of use to enough of them.
+        limit = sorted(map(len, new))[-math.ceil(rows * min_chance)]
+        return [own[:limit] for own in new]
+
+    def _grow(self) -> None:
         """Rows that no longer fit go back to wait, and are read again later."""
-        rows = self._rows_that_fit(width)
-        self._waiting += self.sequences[rows:]
+        width = self._width(self.sequences)
+        rows = min(self._rows_that_fit(width), len(self.sequences))
+        self._waiting = _longest_first([*self._waiting, *self.sequences[rows:]])
         del self.sequences[rows:]
-        self._cache.resize(len(self.sequences), width)
+        ample = min(int(width * GROWTH), (self._budget - self._offset) // rows)
+        self._cache.resize(rows, max(ample, width))
 
     def _width(self, sequences: Sequence[TokenSequence]) -> int:
         return max(len(one.tokens) for one in sequences) - self._offset + SPARE_COLUMNS
@@ -166,6 +175,10 @@ class PaddedBatch:
         if self._cache is not None and 0 < len(live) < len(rows):
             self._cache.reorder_cache(torch.LongTensor(live))
         self.sequences = [self.sequences[row] for row in live]
+
+
+def _longest_first(sequences: Sequence[TokenSequence]) -> list[TokenSequence]:
+    return sorted(sequences, key=lambda one: -len(one.tokens))
 
 
 def _advance(

@@ -23,7 +23,7 @@ from ensprompt_chains.errors import (
     look_up,
     unknown,
 )
-from ensprompt_chains.models.huggingface.kernels import has_fast_bfloat16
+from ensprompt_chains.models.huggingface.linear import has_fast_bfloat16
 from ensprompt_chains.models.huggingface.sequence import TEMPLATE_OPTIONS, Settings
 from ensprompt_chains.progress import without_loading_bars
 
@@ -72,7 +72,11 @@ class Checkpoint:
             if needs_bos and _lacks_bos(self.tokenizer, source, hub):
                 self.tokenizer.add_bos_token = True  # type: ignore[misc]
                 self._options = self._options | {"add_bos_token": True}  # It changes replies.
-        self._dtype = dtype
+        # The CPU's default is settled here, so that workers on other processors follow it.
+        is_cpu = self._device.type == "cpu"
+        self._dtype = dtype or (_cpu_dtype(self.config) if is_cpu else None)
+        if is_cpu and (dtype is None or dtype == torch.float32):
+            self._options = _with_precision(self._options, self._dtype)
         self._loading = {
             **options,
             "trust_remote_code": False,  # Nor can a study file turn it on.
@@ -84,11 +88,6 @@ class Checkpoint:
         """What decides the weights in memory. From the first call on, the files must not change."""
         self._digest = self._digest or self._digest_now()
         options = {n: str(v) for n, v in self._options.items() if n not in _NOT_IDENTIFYING}
-        if self._device.type == "cpu" and self._dtype in (None, torch.float32):
-            # The default depends on the processor. float32 goes unnamed, as stores have it.
-            options = {n: v for n, v in options.items() if n not in ("dtype", "torch_dtype")}
-            if self._precision() != torch.float32:
-                options["dtype"] = "bfloat16"
         return {"weights": self._digest, "device": self._device.type, **options}
 
     def load(self) -> Any:
@@ -103,7 +102,7 @@ class Checkpoint:
         with _reading(self._source):
             model, report = self._model_class.from_pretrained(
                 self._source,
-                dtype=self._precision(),
+                dtype=self._dtype or _accelerator_dtype(self._device, self.config),
                 output_loading_info=True,
                 **self._loading,
             )
@@ -117,9 +116,6 @@ class Checkpoint:
             return transformers.pipeline(
                 "text-generation", model, tokenizer=self.tokenizer, **pinned
             )
-
-    def _precision(self) -> Any:
-        return self._dtype or _fitting_dtype(self._device, self.config)
 
     def _digest_now(self) -> str:
         with _reading(self._source):
@@ -213,14 +209,20 @@ def _check_present(device: torch.device) -> None:
         )
 
 
-def _fitting_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:
-    """Half precision on an accelerator: the checkpoint's own kind, or else the safer bfloat16.
+def _cpu_dtype(config: PreTrainedConfig) -> torch.dtype:
+    """bfloat16 only where that is faster and rounds no weight."""
+    is_native = config.dtype == torch.bfloat16 and has_fast_bfloat16()
+    return torch.bfloat16 if is_native else torch.float32
 
-    A CPU takes bfloat16 only where that is faster and rounds no weight.
-    """
-    if device.type == "cpu":
-        is_native = config.dtype == torch.bfloat16 and has_fast_bfloat16()
-        return torch.bfloat16 if is_native else torch.float32
+
+def _with_precision(options: dict[str, Any], dtype: object) -> dict[str, Any]:
+    """A CPU's precision by one name, given or not. float32 goes unnamed, as stores have it."""
+    others = {name: one for name, one in options.items() if name not in ("dtype", "torch_dtype")}
+    return others if dtype == torch.float32 else others | {"dtype": "bfloat16"}
+
+
+def _accelerator_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:
+    """Half precision: the checkpoint's own kind, or else the safer bfloat16."""
     lacks_bfloat16 = device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
     return torch.float16 if lacks_bfloat16 or config.dtype == torch.float16 else torch.bfloat16
 

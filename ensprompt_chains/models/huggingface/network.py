@@ -3,34 +3,25 @@
 import inspect
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import psutil
 import torch
 from transformers import Cache, DynamicLayer, PreTrainedModel
 from transformers.cache_utils import DynamicSlidingWindowLayer
 
-from ensprompt_chains.models.huggingface.fused import can_fuse, fuse
-from ensprompt_chains.models.huggingface.kernels import (
-    agrees,
-    attention_of,
-    install_shared_prefix_attention,
-    pack_linear_layers,
-)
+from ensprompt_chains.models.huggingface.fused import fuse
+from ensprompt_chains.models.huggingface.inspection import attention_of, setup_of, windows_of
 from ensprompt_chains.models.huggingface.kv_cache import RowCache, Shared
-from ensprompt_chains.models.huggingface.masked import feed_masked
-from ensprompt_chains.models.huggingface.passes import Outputs, Pass, Request
-
-if TYPE_CHECKING:
-    from ensprompt_chains.models.huggingface.fused.decoder import FusedDecoder
+from ensprompt_chains.models.huggingface.linear import pack_linear_layers
+from ensprompt_chains.models.huggingface.masked import MaskedDecoder
+from ensprompt_chains.models.huggingface.passes import Decoder, Outputs, Pass, Request
+from ensprompt_chains.models.huggingface.prefix_attention import install_shared_prefix_attention
+from ensprompt_chains.models.huggingface.probe import Probe, probe_texts
 
 MAX_BATCH_TOKENS = 65_536
 # A CPU gains nothing from more rows than keep it busy, so its cache stays small beside the weights.
 CPU_CACHE_SHARE, MIN_CPU_CACHE = 1 / 8, 400_000_000
-
-_PROBE_ROWS = (0, 1, 2, 3), (0, 1, 4, 5), (0, 6, 6, 2)
 
 
 class Network:
@@ -57,22 +48,26 @@ class Network:
         )
         #: One token's keys and values; empty if the model cannot be fed a `Pass`.
         self.sample_states: list[torch.Tensor] = []
-        self._fused: FusedDecoder | None = None
+        #: Whether `feed` can give hidden states.
+        self.gives_states = False
+        self._decoder: Decoder = MaskedDecoder(model)
         self._shares_prefix = False
-        # GPT-Neo applies its window by column, inside its attention.
-        if self.can_pad and not hasattr(self._config, "attention_layers"):
-            self._probe()
-        pack_linear_layers(model.get_output_embeddings() if self._fused else model)
-        self._placement = placement_of(model)
+        # GPT-Neo applies its window by column, inside its attention. Flash attention takes no mask.
+        has_own_mask = hasattr(self._config, "attention_layers")
+        if self.can_pad and not has_own_mask and "flash" not in str(attention_of(model)):
+            self._choose_decoder()
+        pack_linear_layers(model.get_submodule("lm_head") if self.is_fused else model)
+        self._setup = setup_of(model)
 
     @property
-    def has_moved(self) -> bool:
+    def is_outdated(self) -> bool:
         """Whether the model is no longer as it was probed."""
-        return self._placement != placement_of(self.model)
+        return self._setup != setup_of(self.model)
 
     @property
     def is_fused(self) -> bool:
-        return self._fused is not None
+        """Fused layers take rows of any lengths in a pass. Others pad them to the longest."""
+        return not isinstance(self._decoder, MaskedDecoder)
 
     @property
     def layer_count(self) -> int:
@@ -105,12 +100,12 @@ class Network:
 
     def can_share_prefix(self, length: int) -> bool:
         """Whether rows of up to this length can share a prefix, all of which they must see."""
-        window = getattr(self._config, "sliding_window", None) or math.inf
-        return self._shares_prefix and length <= window
+        windows = filter(None, windows_of(self.model).values())
+        return self._shares_prefix and all(length <= window for window in windows)
 
     def new_cache(self, rows: int, columns: int, layers: int | None = None) -> RowCache:
         samples = self.sample_states[: layers and 2 * layers]
-        return RowCache(samples, rows, columns, keys_by_feature=self.is_fused)
+        return RowCache(samples, rows, columns, keys_by_feature=self._decoder.keys_by_feature)
 
     @torch.inference_mode()
     def feed(
@@ -120,60 +115,37 @@ class Network:
         shared: Shared | None = None,
         request: Request = Request(),  # noqa: B008 (immutable)
     ) -> Outputs:
-        if self._fused:
-            return self._fused.feed(batch, cache, shared, request)
-        return feed_masked(self.model, batch, cache, shared, request)
+        return self._decoder.feed(batch, cache, shared, request)
 
     def token_budget(self) -> int:
         """How many tokens a batch may hold, prompts and replies together."""
-        if self.model.device.type == "cuda":
-            torch.cuda.empty_cache()  # Or the last batch's memory would count as taken.
-            spare = torch.cuda.mem_get_info(self.model.device)[0] / 2
+        device = self.model.device
+        if device.type == "cuda":
+            # torch holds on to the last batch's memory, which is free for this one.
+            held = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            spare = (torch.cuda.mem_get_info(device)[0] + held) / 2
         else:
             spare = psutil.virtual_memory().available / 4
-        if self.model.device.type == "cpu":
+        if device.type == "cpu":
             spare = min(spare, max(self._weight_bytes * CPU_CACHE_SHARE, MIN_CPU_CACHE))
         per_token = sum(states.nbytes for states in self.sample_states) or 1
         return int(min(spare // per_token, MAX_BATCH_TOKENS))
 
-    def _probe(self) -> None:
-        """Architectures differ in what they do between cache and attention, so try this one."""
-        # Ordinary tokens: after special ones, half precision can give any numbers at all.
-        tokens = np.array(_PROBE_ROWS) + min(self._config.vocab_size // 4, 1000)
-        expected, cache = self.forward(tokens.tolist(), 4)
+    def _choose_decoder(self) -> None:
+        """The fastest that agrees with `forward`, if any does."""
+        texts = probe_texts(self._config.vocab_size)
+        expected, cache = self.forward(texts, len(texts[0]))
         layers = getattr(cache, "layers", [])
         plain = (DynamicLayer, DynamicSlidingWindowLayer)
         if not layers or not all(type(one) in plain and one.is_initialized for one in layers):
             return
-        self.sample_states = [s[0, :, :1] for one in layers for s in (one.keys, one.values)]
-        if can_fuse(self.model):
-            if agrees(partial(self._sample, tokens, fused=True, share=True), expected):
-                self._shares_prefix = True
-                return
-            self._fused = None
-        if agrees(partial(self._sample, tokens), expected):
-            self._shares_prefix = install_shared_prefix_attention(self.model) and agrees(
-                partial(self._sample, tokens, share=True), expected
-            )
-        else:
-            self.sample_states = []
-
-    def _sample(self, tokens: Any, *, fused: bool = False, share: bool = False) -> torch.Tensor:
-        """The probe's rows: two as branches of one row, and one in a row of its own."""
-        self._fused = fuse(self.model) if fused else None
-        first, cache = self.new_cache(1, 1), self.new_cache(2, 6)
-        self.feed(Pass.appending(tokens[:1, :1], [0], [1]), first)
-        start, shared = (0, Shared(first, 1)) if share else (1, None)
-        for row in (0, 1):
-            cache.copy_in(row, first.prefix(0, tokens[0, :1]), start)
-        new = [[*tokens[0, 1:], *tokens[1, 2:]], tokens[2, 1:]]
-        batch = Pass.appending(new, [start] * 2, [0, 0], offset=1 - start)
-        batch.positions[-2:] -= 2
-        batch.visible[3:5, -4:-2] = False
-        return self.feed(batch._replace(wanted=np.array([2, 4, 7])), cache, shared).logits
-
-
-def placement_of(model: PreTrainedModel) -> tuple[object, ...]:
-    """What decides how a model is run. A hook or an adapter, say, rules out the fused layers."""
-    modules = [(type(one), bool(one._forward_hooks)) for one in model.modules()]
-    return model.device, model.dtype, attention_of(model), modules
+        samples = [s[0, :, :1] for one in layers for s in (one.keys, one.values)]
+        probe, masked = Probe(texts, expected, samples), self._decoder
+        if (fused := fuse(self.model)) and probe.gives_logits(fused, shared=True):
+            self._decoder, self.sample_states = fused, samples
+            self._shares_prefix = self.gives_states = True
+        elif probe.gives_logits(masked) and probe.obeys_mask(masked):
+            self.sample_states = samples
+            self.gives_states = probe.gives_states(masked, [1, self.layer_count])
+            is_installed = install_shared_prefix_attention(self.model)
+            self._shares_prefix = is_installed and probe.gives_logits(masked, shared=True)

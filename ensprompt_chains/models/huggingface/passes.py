@@ -1,11 +1,13 @@
 """One forward pass over the rows of a cache. Prompts, drafts and label tries are all fed so."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from ensprompt_chains.models.huggingface.kv_cache import RowCache, Shared
 
 Indices = NDArray[np.int64]
 
@@ -56,7 +58,7 @@ class Pass(NamedTuple):
         """`visible`, less the columns that a sliding window has left behind."""
         if not window or self.positions.max() < window:
             return self.visible
-        return self.visible & (self.positions[self.columns, None] - self.positions < window)
+        return self.visible & (self.positions > self.positions[self.columns, None] - window)
 
 
 class Request(NamedTuple):
@@ -72,3 +74,15 @@ class Outputs(NamedTuple):
 
     logits: torch.Tensor
     states: list[torch.Tensor]
+
+
+class Decoder(Protocol):
+    """A way to run a model's layers on our cache."""
+
+    #: The layout of the `RowCache` that it needs.
+    keys_by_feature: bool
+
+    def feed(
+        self, batch: Pass, cache: RowCache, shared: Shared | None, request: Request
+    ) -> Outputs:
+        """Write the tokens' keys and values into the cache, and compute the wanted outputs."""

@@ -12,6 +12,8 @@ from ensprompt_chains.models.huggingface.passes import Pass
 
 # Starting a pass costs about this share of a full one, so less waste is not worth another.
 TOLERATED_WASTE = 1 / 16
+# A pass's mask has an element for each of its tokens and columns.
+MAX_MASK_SIZE = 2**26
 
 
 class Prefilled(NamedTuple):
@@ -59,10 +61,11 @@ def prefill(
     waiting = [_Prompt(index, tokens) for index, tokens in enumerate(prompts)]
     order: list[int] = []
     logits = []
+    limit = min(network.tokens_per_pass, MAX_MASK_SIZE // max(map(len, prompts)))
     while waiting:
         for prompt in waiting:
             prompt.consider(sources)
-        group = _next_group(waiting, network)
+        group = _next_group(waiting, limit, padded=not network.is_fused)
         waiting = [prompt for prompt in waiting if prompt not in group]
         start = first_row + len(order)
         for row, prompt in enumerate(group, start):
@@ -71,7 +74,7 @@ def prefill(
         # Only a prompt that is alone in its group can need more than one pass.
         while group[0].unknown:
             before_pass()
-            new = [one.tokens[one.known : one.known + network.tokens_per_pass] for one in group]
+            new = [one.tokens[one.known : one.known + limit] for one in group]
             ends = [one.known for one in group]
             offset = shared.length if shared else 0
             batch = Pass.appending(new, ends, [1] * len(group), first_row=start, offset=offset)
@@ -83,17 +86,17 @@ def prefill(
     return Prefilled(order, torch.cat(logits), sources[-1])
 
 
-def _next_group(waiting: Sequence[_Prompt], network: Network) -> list[_Prompt]:
+def _next_group(waiting: Sequence[_Prompt], limit: int, *, padded: bool) -> list[_Prompt]:
     """Prompts with about as much left to read, less any that would gain by waiting for another."""
     first, *others = sorted(waiting, key=lambda prompt: -prompt.unknown)
     group, size, waste = [first], first.unknown, 0
     for prompt in others:
-        padding = 0 if network.is_fused else first.unknown - prompt.unknown
-        if size + prompt.unknown + padding > network.tokens_per_pass:
+        padding = first.unknown - prompt.unknown if padded else 0
+        if size + prompt.unknown + padding > limit:
             break
         repeated = max(prompt.overlap(other.tokens) for other in group) - prompt.known
         cost = padding + max(repeated, 0)
-        if waste + cost <= network.tokens_per_pass * TOLERATED_WASTE:
+        if waste + cost <= limit * TOLERATED_WASTE:
             group.append(prompt)
             size += prompt.unknown + padding
             waste += cost

@@ -4,7 +4,7 @@ import re
 import threading
 from asyncio import CancelledError
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 
 from transformers import PreTrainedModel
@@ -18,7 +18,7 @@ from ensprompt_chains.models.huggingface.sequence import TokenSequence
 
 MAX_ROWS = 128
 # Only CUDA has an exception class for this; MPS and the CPU raise a RuntimeError.
-OUT_OF_MEMORY = re.compile("OutOfMemory|out of memory|can't allocate memory|not enough memory")
+OUT_OF_MEMORY = re.compile("MemoryError|out of memory|can't allocate memory|not enough memory")
 
 
 class Scheduler:
@@ -54,27 +54,38 @@ class Scheduler:
     def run(self, sequences: Sequence[TokenSequence]) -> Iterator[None]:
         """Finish those that are not cancelled, yielding whenever some have grown."""
         max_rows = MAX_ROWS
+        failed_alone: set[TokenSequence] = set()
         while waiting := [sequence for sequence in sequences if sequence.is_running]:
-            batch = self._batch(waiting, max_rows)
-            try:
-                while not batch.is_done:
-                    with self._step_lock:
-                        batch.step()
-                    yield
-            except CancelledError:
+            if not (failed := (yield from self._run_batch(waiting, max_rows))):
                 continue
-            except RuntimeError as error:
-                if not OUT_OF_MEMORY.search(repr(error)):
-                    raise
-                failed = batch.sequences or waiting[:1]
-                if len(failed) == 1 and not self._prefixes.prompts:
+            if len(failed) == 1:
+                if failed[0] in failed_alone:
                     raise ModelError(
                         f"Out of memory on one prompt of {failed[0].prompt_length:,} tokens. "
                         "Shorten it, lower max_tokens or use a smaller model."
-                    ) from error
-                # The sequences keep their tokens, and go on from there in smaller batches.
-                max_rows = max(len(failed) // 2, 1)
-                self._prefixes.prompts = []
+                    )
+                failed_alone.add(failed[0])
+            # The sequences keep their tokens, and go on from there in smaller batches.
+            max_rows = max(len(failed) // 2, 1)
+            self._prefixes.prompts = []
+
+    def _run_batch(
+        self, waiting: Sequence[TokenSequence], max_rows: int
+    ) -> Generator[None, None, Sequence[TokenSequence]]:
+        """Return those that memory ran out on, if any. The batch's cache is freed by then."""
+        batch = self._batch(waiting, max_rows)
+        try:
+            while not batch.is_done:
+                with self._step_lock:
+                    batch.step()
+                yield
+        except CancelledError:
+            pass
+        except (MemoryError, RuntimeError) as error:
+            if not OUT_OF_MEMORY.search(repr(error)):
+                raise
+            return batch.sequences or waiting[:1]
+        return []
 
     def _batch(
         self, waiting: Sequence[TokenSequence], max_rows: int

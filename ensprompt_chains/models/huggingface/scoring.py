@@ -68,7 +68,8 @@ class Scorer:
 
     def score(self, prompts: Sequence[Choices], depths: Sequence[float]) -> list[LabelScores]:
         layers = [max(round(depth * self._network.layer_count), 1) for depth in depths]
-        is_tree = self._network.can_feed(max(prompt.longest for prompt in prompts))
+        longest = max(prompt.longest for prompt in prompts)
+        is_tree = self._network.can_feed(longest) and (self._network.gives_states or not layers)
         return _score(prompts, layers, self._read_tree if is_tree else self._read_paths)
 
     def _read_paths(self, root: _Node, layers: Sequence[int]) -> None:

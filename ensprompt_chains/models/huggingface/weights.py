@@ -12,7 +12,9 @@ from xxhash import xxh3_128
 
 from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
-from ensprompt_chains.models.huggingface.kernels import forget_packed_weights, page_out, version_of
+from ensprompt_chains.models.huggingface.inspection import version_of
+from ensprompt_chains.models.huggingface.linear import forget_packed_weights
+from ensprompt_chains.models.huggingface.paging import page_out
 from ensprompt_chains.models.huggingface.scheduler import Scheduler
 
 _BOOKKEEPING = ("architectures", "dtype", "transformers_version", "use_cache")
@@ -71,7 +73,7 @@ class Weights:
                     samples.extend(one.data.flatten()[:: one.numel() // 16 + 1].tolist())
             self.fingerprint = xxh3_128(samples).hexdigest()
             self._forget_if_changed("samples", (self.fingerprint, [*map(version_of, tensors)]))
-            if self._scheduler and self._scheduler.network.has_moved:
+            if (scheduler := self._scheduler) and scheduler.network.is_outdated:
                 self._scheduler = None
 
     def scheduler(self) -> Scheduler:

@@ -49,13 +49,16 @@ class Attention:
     ) -> None:
         self._threads, self._epsilon = torch.get_num_threads(), config.rms_norm_eps
         self._cos, self._sin = (one[0].numpy() for one in rotation)
-        self._rows, self._columns = batch.rows, batch.columns
-        self._visible = batch.within(getattr(config, "sliding_window", None))
+        self._rows, self._columns, self._visible = batch.rows, batch.columns, batch.visible
         self._cache = _arrays(cache)
         self._prefix = _arrays(shared.cache) if shared else self._cache
         self._prefix_length = shared.length if shared else 0
         count, features = self._cos.shape
         heads, groups = config.num_attention_heads, config.num_key_value_heads
+        rows, _, columns, head_size = cache.states[1].shape
+        # The compiled loops check no bounds.
+        if batch.rows[-1] >= rows or len(batch.positions) > columns or features != head_size:
+            raise IndexError("The pass does not fit the cache.")
         # The heads that share a key head stand together, to be multiplied with its keys at once.
         self._queries = np.empty((groups, count, heads // groups, features), np.float32)
         self._out = torch.empty(count, heads * features, dtype=dtype)
@@ -140,19 +143,17 @@ def _store(
     values: Any,
 ) -> None:
     groups, count, per_group, features = queries.shape
-    normed = features if len(head_norms) else 0
+    query_norm, key_norm = head_norms[0], head_norms[1]
     for job in own_share(groups * count):
         group, token = divmod(job, count)
         row, column, heads = rows[token], columns[token], projected[token]
         for member in range(per_group):
             start = (group * per_group + member) * features
             query, out = heads[start : start + features], queries[group, token, member]
-            _rotate(
-                query, head_norms[0, :normed], epsilon, cos[token], sin[token], features**-0.5, out
-            )
+            _rotate(query, query_norm, epsilon, cos[token], sin[token], features**-0.5, out)
         start = (groups * per_group + group) * features
         key, out = heads[start : start + features], keys[row, group, :, column]
-        _rotate(key, head_norms[1, :normed], epsilon, cos[token], sin[token], 1.0, out)
+        _rotate(key, key_norm, epsilon, cos[token], sin[token], 1.0, out)
         value = heads[start + groups * features :]
         for i in range(features):
             values[row, group, column, i] = value[i]
@@ -183,7 +184,7 @@ def _fetch(keys: Any, values: Any, columns: int) -> None:
 
 @kernel
 def _own_jobs(tiles: Any, groups: int, shared: int) -> range:
-    """A run of (group, tile) pairs, with an equal share of all the columns that there are to read."""
+    """A run of (group, tile) pairs, with an equal share of all the columns to read."""
     share = own_share(groups * (tiles[:, 3].sum() + shared * len(tiles)))
     start = stop = columns = 0
     for job in range(groups * len(tiles)):

@@ -1,5 +1,6 @@
 """The forward pass. Tokens are packed without padding, and sums between layers are float32."""
 
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,16 @@ from torch import nn
 from ensprompt_chains.models.huggingface.fused import loops
 from ensprompt_chains.models.huggingface.fused.attention import Attention
 from ensprompt_chains.models.huggingface.fused.simd import as_array
-from ensprompt_chains.models.huggingface.kernels import Product, packed_product
+from ensprompt_chains.models.huggingface.inspection import windows_of
 from ensprompt_chains.models.huggingface.kv_cache import RowCache, Shared
+from ensprompt_chains.models.huggingface.linear import Product, packed_product
 from ensprompt_chains.models.huggingface.passes import Outputs, Pass, Request
 
 
 class _Layer(NamedTuple):
     attention_norm: Any
     query_key_value: Product
-    #: Qwen3's weights for each query and each key head. Other families have none.
+    #: Qwen3's weights for each query head, and each key head. Other families' rows are empty.
     head_norms: Any
     attention_output: Product
     mlp_norm: Any
@@ -27,13 +29,12 @@ class _Layer(NamedTuple):
     @classmethod
     def of(cls, layer: Any) -> "_Layer":
         attention, mlp = layer.self_attn, layer.mlp
-        norms = [
-            getattr(attention, name) for name in ("q_norm", "k_norm") if hasattr(attention, name)
-        ]
+        has_norms = hasattr(attention, "q_norm")
+        norms = [_scale(attention.q_norm), _scale(attention.k_norm)] if has_norms else [[], []]
         return cls(
             _scale(layer.input_layernorm),
             packed_product(attention.q_proj, attention.k_proj, attention.v_proj),
-            np.array(list(map(_scale, norms)), np.float32).reshape(-1, attention.head_dim),
+            np.array(norms, np.float32),
             packed_product(attention.o_proj),
             _scale(layer.post_attention_layernorm),
             packed_product(mlp.gate_proj, mlp.up_proj),
@@ -44,8 +45,11 @@ class _Layer(NamedTuple):
 class FusedDecoder:
     """Holds its own copy of the layers' weights, and never changes the model."""
 
+    keys_by_feature = True
+
     def __init__(self, model: Any) -> None:
-        self._model, self._config = model, model.config
+        self._model, self._config = model, deepcopy(model.config)
+        (self._window,) = windows_of(model).values()
         self._layers = [_Layer.of(layer) for layer in model.model.layers]
         self._final_norm = _scale(model.model.norm)
 
@@ -55,16 +59,15 @@ class FusedDecoder:
         decoder, config, threads = self._model.model, self._config, torch.get_num_threads()
         epsilon, depth = config.rms_norm_eps, len(self._layers)
         # Each block leaves its `update`, which the next norm adds to `hidden`.
-        update = decoder.embed_tokens(torch.from_numpy(batch.tokens))
+        # The embedding and the head get a batch of one row, as their hooks expect that axis.
+        update = decoder.embed_tokens(torch.from_numpy(batch.tokens)[None])[0]
         hidden = torch.zeros(update.shape, dtype=torch.float32)
-        rotation = decoder.rotary_emb(
-            hidden, torch.from_numpy(batch.positions[batch.columns])[None]
-        )
-        attention = Attention(batch, cache, shared, rotation, config, update.dtype)
-        normed, gated = (
-            torch.empty_like(update),
-            update.new_empty(len(update), config.intermediate_size),
-        )
+        positions = torch.from_numpy(batch.positions[batch.columns])
+        rotation = decoder.rotary_emb(hidden, positions[None])
+        windowed = batch._replace(visible=batch.within(self._window))
+        attention = Attention(windowed, cache, shared, rotation, config, update.dtype)
+        normed = torch.empty_like(update)
+        gated = update.new_empty(len(update), config.intermediate_size)
         sums, normed_out, gated_out = map(as_array, (hidden, normed, gated))
         wanted, states = batch.wanted, {}
 
@@ -89,7 +92,7 @@ class FusedDecoder:
             update = layer.down(gated)
         add_and_norm(self._final_norm)
         states[last] = normed if last == depth else torch.from_numpy(sums)
-        logits = self._model.lm_head(normed) if request.logits else torch.empty(0)
+        logits = self._model.lm_head(normed[None])[0] if request.logits else torch.empty(0)
         return Outputs(logits, [states[layer] for layer in request.layers])
 
 

@@ -4,12 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ensprompt_chains.models.huggingface.fused.simd import (
-    exp,
-    kernel,
-    narrow,
-    widen,
-)
+from ensprompt_chains.models.huggingface.fused.simd import exp, kernel, narrow, widen
 from ensprompt_chains.models.huggingface.fused.threads import launcher, on_threads, own_share
 
 

@@ -3,7 +3,7 @@
 numpy has no bfloat16 either, so an array of it is one of uint16: the upper halves of float32s.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -12,6 +12,8 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
+
+from ensprompt_chains.jit import F
 
 # A tile's sums fill 24 of AVX-512's 32 registers.
 TILE_ROWS, _TILE_COLUMNS = 6, 64
@@ -23,10 +25,17 @@ _LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
 _MAX_EXPONENT = np.float32(87)
 _TAYLOR = tuple(np.float32(1 / one) for one in (720, 120, 24, 6, 2, 1, 1))
 
-#: A function for other compiled code. It allocates nothing, so it need not count references.
-kernel: Any = numba.njit(
-    fastmath=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-)
+# A kernel allocates nothing, so it need not count references.
+_KERNEL_OPTIONS: dict[str, Any] = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that only other compiled code calls."""
+    return cast(F, numba.njit(fastmath=True, error_model="numpy", **_KERNEL_OPTIONS)(function))
 
 
 def as_array(tensor: torch.Tensor) -> Any:

@@ -61,10 +61,11 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def smollm():
-    """SmolLM2-135M-Instruct, loaded once for the whole run."""
+    """SmolLM2-135M-Instruct, loaded once for the whole run, in float32 on any processor."""
     from ensprompt_chains import load_model
 
-    return load_model("huggingface:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=24)
+    name = "huggingface:HuggingFaceTB/SmolLM2-135M-Instruct"
+    return load_model(name, max_tokens=24, dtype="float32")
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from fake_models import ScriptedLLM
 from langchain_openai import ChatOpenAI
 from scripted_server import ScriptedServer
 
-from ensprompt_chains import load_chain, load_recipe
+from ensprompt_chains import load_chain, load_model, load_recipe
 from evaluators import compare, load_findings, write_report
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
@@ -95,6 +95,18 @@ def test_resuming_makes_no_call_and_changes_no_recipe(name, old_server):
     assert [one.score for one in findings.results] == pytest.approx(
         [one["score"] for one in EXPECTED["runs"][name]["results"]]
     )
+
+
+@pytest.mark.parametrize(("dtype", "is_same"), [("float32", True), ("bfloat16", False)])
+@pytest.mark.parametrize("name", ["local-name", "local-object"])
+def test_a_local_models_replies_are_kept_for_float32_alone(name, dtype, is_same):
+    before, options = calls(name), {"max_tokens": 4, "dtype": dtype}
+    model = {"model": "huggingface:tiny-model", "model_options": options}
+    if name == "local-object":
+        model = {"model": load_model("huggingface:tiny-model", **options)}
+    WRITER["compare"](**model, **WRITER["SMALL"], out=Path("run-folders", name))
+
+    assert len(calls(name)) == len(before) * (1 if is_same else 2)
 
 
 def test_tune_asks_again_for_the_errors_that_it_stored(old_server):

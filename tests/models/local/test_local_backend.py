@@ -144,6 +144,31 @@ def test_the_identity_by_files_is_that_of_the_first_release(create, folder, tmp_
     }
 
 
+@pytest.fixture
+def cpu_with_bfloat16(folder, monkeypatch):
+    """Makes the checkpoint one in bfloat16, and gives a switch for the processor."""
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace("float32", "bfloat16"))
+    name = "ensprompt_chains.models.huggingface.checkpoint.has_fast_bfloat16"
+    return lambda has_it: monkeypatch.setattr(name, lambda: has_it)
+
+
+def test_the_identity_names_the_precision_however_it_was_chosen(create, cpu_with_bfloat16):
+    cpu_with_bfloat16(False)
+    full = identity(create())
+    cpu_with_bfloat16(True)
+    assert identity(create()) == identity(create(dtype="bfloat16")) == full | {"dtype": "bfloat16"}
+    assert identity(create(dtype="float32")) == identity(create(torch_dtype=torch.float32)) == full
+
+
+@pytest.mark.parametrize("has_it", [False, True])
+def test_a_worker_on_another_processor_keeps_the_precision(create, cpu_with_bfloat16, has_it):
+    cpu_with_bfloat16(has_it)
+    sent = pickle.dumps(create())
+    cpu_with_bfloat16(not has_it)
+    assert (pickle.loads(sent).pipeline.model.dtype == torch.bfloat16) == has_it
+
+
 CHANGES = {
     "a weight": lambda p: p.model.lm_head.weight.data[5, 5].add_(1),
     "vocabulary": lambda p: p.tokenizer.add_tokens(["new"]),

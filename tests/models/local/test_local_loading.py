@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import sentencepiece
@@ -10,6 +11,7 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from ensprompt_chains import InputError, ModelError, load_model
+from ensprompt_chains.models.huggingface import checkpoint
 
 PROMPTS = [
     f"The same opening, long enough to be worth sharing: {end}" for end in ("a", "bc", "d e")
@@ -65,9 +67,22 @@ def test_bad_options(tiny, options, message):
 
 
 @pytest.mark.parametrize("place", [{"device": "cpu"}, {"device_map": {"": "cpu"}}])
-def test_a_cpu_gets_float32_whatever_the_checkpoint_holds(folder, place):
-    AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).save_pretrained(folder)
-    assert load_model(f"huggingface:{folder}", **place).pipeline.model.dtype == torch.float32
+@pytest.mark.parametrize("saved", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_a_cpu_gets_bfloat16_only_if_it_and_the_checkpoint_have_it(
+    folder, monkeypatch, place, saved, is_fast
+):
+    monkeypatch.setattr(checkpoint, "has_fast_bfloat16", lambda: is_fast)
+    AutoModelForCausalLM.from_pretrained(folder, dtype=saved).save_pretrained(folder)
+    expected = saved if is_fast and saved == torch.bfloat16 else torch.float32
+    assert load_model(f"huggingface:{folder}", **place).pipeline.model.dtype == expected
+
+
+def test_fast_bfloat16_is_what_the_processor_says():
+    flags = Path("/proc/cpuinfo")
+    if not flags.exists():
+        pytest.skip("needs Linux")
+    assert checkpoint.has_fast_bfloat16() == ("avx512_bf16" in flags.read_text())
 
 
 def test_half_precision_on_request(tiny):

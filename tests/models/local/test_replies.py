@@ -123,11 +123,10 @@ def test_other_special_tokens_are_dropped(saying, call):
 
 @pytest.mark.parametrize("prompt", ["Hi", [("user", "Hi")]])
 @pytest.mark.parametrize("call", ["invoke", "abatch", "stream"])
-def test_template_options_can_be_given_in_a_call(tiny, call, prompt):
+def test_template_options_can_be_given_in_a_call(tiny, before_each_pass, call, prompt):
     model, fed = tiny(chat=True, max_tokens=1, chat_template_kwargs={"suffix": "!"}), []
     model.pipeline.tokenizer.chat_template = OPENS_THINKING
-    embedding = model.pipeline.model.get_input_embeddings()
-    embedding.register_forward_pre_hook(lambda _, inputs: fed.extend(inputs[0][0].tolist()))
+    before_each_pass(model, lambda tokens: fed.extend(tokens[0].tolist()))
     CALLS[call](model.bind(enable_thinking=False), prompt)
     assert model.pipeline.tokenizer.decode(fed) == "Hi[reply]<think>\n</think>\n!"
 
@@ -182,12 +181,11 @@ def test_a_stream_computes_only_what_is_read(saying, passes):
     assert len(fed) == 2
 
 
-def test_stock_spellings_of_the_limit_work(saying):
+def test_stock_spellings_of_the_limit_work(saying, tiny):
     limit = {"max_new_tokens": 2}
     assert saying("abcdef").invoke("A:", **limit) == "ab"
     assert saying("abcdef").invoke("A:", pipeline_kwargs=limit) == "ab"
-    pipeline = saying("--abcdef").pipeline
-    by_hand = LocalModel(pipeline=pipeline, pipeline_kwargs=limit)
+    by_hand = LocalModel(pipeline=tiny().pipeline, pipeline_kwargs=limit)
     assert isinstance(by_hand, HuggingFacePipeline)
     assert by_hand.generate(["A:"]).generations[0][0].generation_info["output_tokens"] == 2
 
@@ -245,10 +243,9 @@ def test_the_cache_tells_weights_and_call_options_apart(tiny_folder, tmp_path, p
         (True, ChatPromptTemplate([("user", "Hi")]).invoke({}), "<s>[user] Hi\n[reply]"),
     ],
 )
-def test_what_the_model_is_fed(tiny, call, chat, prompt, expected):
+def test_what_the_model_is_fed(tiny, before_each_pass, call, chat, prompt, expected):
     model, fed = tiny(chat=chat, max_tokens=1), []
-    embedding = model.pipeline.model.get_input_embeddings()
-    embedding.register_forward_pre_hook(lambda _, inputs: fed.extend(inputs[0][0].tolist()))
+    before_each_pass(model, lambda tokens: fed.extend(tokens[0].tolist()))
     CALLS[call](model, prompt)
     assert model.pipeline.tokenizer.decode(fed) == expected
     assert model.count_prompt_tokens(prompt) == len(fed)

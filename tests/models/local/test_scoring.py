@@ -56,9 +56,9 @@ def assert_plain(model, texts, labels, depths=DEPTHS):
         assert_equal(found, plain(model, text, labels, depths))
 
 
-@pytest.fixture(scope="module")
-def llama(tiny):
-    return tiny()
+@pytest.fixture(scope="module", params=["llama", "llama+hook"])
+def llama(request, tiny):
+    return tiny(request.param)
 
 
 @pytest.fixture(scope="module")
@@ -66,19 +66,8 @@ def gpt2():
     return load_model("huggingface:openai-community/gpt2", device="cpu")
 
 
-@pytest.fixture
-def warm(tiny):
-    """A model that has already tried its tree mask."""
-
-    def load(*args, **options):
-        score(model := tiny(*args, **options), ["?"], ["!"])
-        return model
-
-    return load
-
-
-def test_every_architecture_matches_a_plain_pass(warm, architecture, passes):
-    model = warm(architecture)
+def test_every_architecture_matches_a_plain_pass(tiny, architecture, passes):
+    model = tiny(architecture)
     fed = passes(model)
     assert_plain(model, PROMPTS, LABELS)
     assert (len(fed) > 1) == (architecture in NO_TREE_MASK)
@@ -96,6 +85,14 @@ def test_every_architecture_matches_a_plain_pass(warm, architecture, passes):
 )
 def test_no_mix_of_prompts_labels_or_history_changes_a_score(llama, parts, labels, depths):
     assert_plain(llama, [(EXAMPLES * 4)[:shared] + own for shared, own in parts], labels, depths)
+
+
+@pytest.mark.parametrize("family", ["llama-odd", "llama-odd+hook"])
+def test_states_at_every_depth_after_passes_that_want_nothing(tiny, family):
+    model = tiny(family)
+    for number, depths in enumerate([[1 / 3], [2 / 3], [1], [1, 1 / 3, 2 / 3]]):
+        for labels in ([], LABELS):
+            assert_plain(model, [f"{number}{len(labels)}{EXAMPLES * 14}"], labels, depths)
 
 
 def test_each_prompt_has_its_own_labels_over_many_tries(llama):
@@ -121,8 +118,6 @@ def test_each_prompt_has_its_own_labels_over_many_tries(llama):
 @pytest.mark.download
 def test_real_tokenizers_at_the_boundary(request, name, end, labels):
     model = request.getfixturevalue(name)
-    if model.pipeline.model.dtype != torch.float32:
-        pytest.skip("scores are exact in float32 only")
     assert_plain(model, [f"Text: {'I was charged twice. ' * 3}\n{end}"], labels, depths=(0.7, 1.0))
 
 
@@ -168,16 +163,16 @@ def test_a_label_stands_where_the_template_puts_an_answer(tiny, turn, opening, p
     assert_equal(score(model, ["Hi"], [" yes\n"])[0], plain(model, prompt, [label], special=False))
 
 
-def test_each_distinct_token_is_read_once_and_the_head_runs_only_where_needed(warm, passes):
-    model, heads = warm(), []
-    model.pipeline.model.lm_head.register_forward_pre_hook(lambda _, x: heads.append(x[0].shape[1]))
+def test_each_distinct_token_is_read_once_and_the_head_runs_only_where_needed(tiny, passes):
+    model, heads = tiny(), []
     fed = passes(model)
+    model.pipeline.model.lm_head.register_forward_pre_hook(lambda _, x: heads.append(x[0].shape[1]))
     score(model, [EXAMPLES + "1:", EXAMPLES + "2:"], ["ab\n", "ac\n"])
-    assert (fed, heads) == ([(1, len(EXAMPLES) + 2 * len("1:abc"))], [2 * len(":abc")])
+    assert (fed, heads) == ([(1, 1 + len(EXAMPLES) + 2 * len("1:abc"))], [2 * len(":abc")])
 
 
-def test_prefixes_are_shared_across_calls_and_with_generation(warm, llama, passes):
-    model = warm()
+def test_prefixes_are_shared_across_calls_and_with_generation(tiny, llama, passes):
+    model = tiny()
     model.invoke(EXAMPLES + "1:")
     fed = passes(model)
     assert_plain(model, [EXAMPLES + "2:"], ["a", "b"])
@@ -186,12 +181,13 @@ def test_prefixes_are_shared_across_calls_and_with_generation(warm, llama, passe
     assert fed[:3] == [(1, 2), (1, 2), (1, 1)]
 
 
-def test_hidden_states_alone_skip_the_later_layers_and_the_head(warm, llama, passes):
-    model, ran = warm(), []
+def test_hidden_states_alone_skip_the_later_layers_and_the_head(tiny, llama, passes):
+    model, ran = tiny(), []
     network = model.pipeline.model
     for name, module in {"layer": network.model.layers[1].mlp, "head": network.lm_head}.items():
         module.register_forward_hook(lambda *_, name=name: ran.append(name))
     fed = passes(model)
+    ran.clear()
     assert_plain(model, [EXAMPLES + "1"], [], depths=[0.5])
     assert_plain(model, [EXAMPLES + "2"], [], depths=[0.5])
     assert (ran, fed[1:]) == ([], [(1, 1)])
@@ -201,16 +197,32 @@ def test_hidden_states_alone_skip_the_later_layers_and_the_head(warm, llama, pas
     assert model.invoke("Another, read by one layer") == llama.invoke("Another, read by one layer")
 
 
-def test_a_model_that_ignores_the_mask_gets_plain_passes(tiny):
-    model = tiny()
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_model_that_ignores_the_mask_gets_plain_passes(tiny, passes, dtype):
+    model = tiny(dtype=dtype)
+    with torch.no_grad():  # So that the context counts for less than rounding could.
+        for layer in model.pipeline.model.model.layers:
+            layer.self_attn.o_proj.weight *= 1 if dtype == "float32" else 0.003
     model.pipeline.model.register_forward_pre_hook(
         lambda _, args, kwargs: (args, kwargs | {"attention_mask": None}), with_kwargs=True
+    )
+    fed = passes(model)
+    score(model, PROMPTS, LABELS)
+    assert len(fed) > 1
+    if dtype == "float32":
+        assert_plain(model, PROMPTS, LABELS)
+
+
+def test_a_model_whose_layers_cannot_be_watched_still_gives_states(tiny):
+    model = tiny()
+    model.pipeline.model.model.layers[1].register_forward_pre_hook(
+        lambda _, args, kwargs: ((), kwargs | {"hidden_states": args[0]}), with_kwargs=True
     )
     assert_plain(model, PROMPTS, LABELS)
 
 
-def test_half_precision_is_close_and_takes_the_tree_mask(warm, llama, passes):
-    model = warm(dtype="bfloat16")
+def test_half_precision_is_close_and_takes_the_tree_mask(tiny, llama, passes):
+    model = tiny(dtype="bfloat16")
     fed = passes(model)
     (half,), (full,) = (score(one, PROMPTS[:1], LABELS) for one in (model, llama))
     np.testing.assert_allclose(half.log_probabilities, full.log_probabilities, rtol=0.05)
@@ -243,8 +255,8 @@ def test_bad_input(llama, text, labels, depths, message):
         score(llama, [text], labels, depths)
 
 
-def test_cancelled_scoring_stops(warm, passes):
-    model = warm()
+def test_cancelled_scoring_stops(tiny, passes):
+    model = tiny()
     fed = passes(model)
 
     async def cancel():

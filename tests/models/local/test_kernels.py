@@ -1,6 +1,8 @@
 """Each fast path is on where the CPU allows it, and a model works the same without it."""
 
 import ctypes
+import os
+import subprocess
 import sys
 
 import pytest
@@ -99,6 +101,22 @@ def test_a_model_is_not_fused_without_what_that_needs(tiny, monkeypatch, recwarn
     assert model.batch(PROMPTS) == expected
     assert not network_of(model).is_fused
     assert not recwarn
+
+
+@pytest.mark.slow
+@pytest.mark.download
+@pytest.mark.skipif(not HAS_AVX512, reason="needs a CPU with AVX-512")
+def test_the_process_that_compiles_the_loops_computes_what_later_ones_do(tmp_path):
+    script = (
+        "from ensprompt_chains import load_model\n"
+        "name = 'huggingface:HuggingFaceTB/SmolLM2-135M-Instruct'\n"
+        "model = load_model(name, dtype='bfloat16', device='cpu')\n"
+        "print(model.score(['One and two make three. ' * 20], [['Four', 'One']]))"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first = subprocess.check_output([sys.executable, "-c", script], env=environment)
+    assert any(tmp_path.rglob("*.nbc"))
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == first
 
 
 @pytest.mark.parametrize("threads", [2, 5])

@@ -25,17 +25,22 @@ _LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
 _MAX_EXPONENT = np.float32(87)
 _TAYLOR = tuple(np.float32(1 / one) for one in (720, 120, 24, 6, 2, 1, 1))
 
-# A kernel allocates nothing, so it need not count references.
 _KERNEL_OPTIONS: dict[str, Any] = {
+    "fastmath": True,
+    "error_model": "numpy",
+    # Or the process that compiles a kernel runs another copy than later ones load from the cache,
+    # with its sums in another order.
+    "forceinline": True,
+    # A kernel allocates nothing, so it need not count references.
+    "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "_nrt": False,
 }
 
 
 def kernel(function: F) -> F:
     """Compile a function that only other compiled code calls."""
-    return cast(F, numba.njit(fastmath=True, error_model="numpy", **_KERNEL_OPTIONS)(function))
+    return cast(F, numba.njit(**_KERNEL_OPTIONS)(function))
 
 
 def as_array(tensor: torch.Tensor) -> Any:

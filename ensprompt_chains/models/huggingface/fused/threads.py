@@ -27,7 +27,8 @@ _PARALLEL = _from_torch("GOMP_parallel")
 thread_number: Any = types.ExternalFunction(_from_torch("omp_get_thread_num"), types.int32())
 thread_count: Any = types.ExternalFunction(_from_torch("omp_get_num_threads"), types.int32())
 
-#: For the function that Python calls. numba caches it with all that it calls in turn.
+#: For the function that Python calls. numba caches it with all that it calls in turn, but
+#: notices a change to that function's own file alone: after editing another, clear the cache.
 launcher = compiled(nogil=True)
 
 

@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo quick test lint pins
+.PHONY: demo quick test gpu lint pins
 
 demo: .venv/demo.installed
 	$(BIN)/ensprompt compare demo --model huggingface:HuggingFaceTB/SmolLM2-135M-Instruct
@@ -17,6 +17,10 @@ quick: .venv/dev.installed
 
 test: .venv/dev.installed
 	$(PYTEST)
+
+# Without a GPU it runs, tiny, on the CPU. To keep the figures: make gpu ARGS="--json FILE"
+gpu: .venv/dev.installed
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check

@@ -3,12 +3,13 @@
 All decode greedily, get the same stops, and end a reply as soon as they are able to.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from langchain_huggingface import HuggingFacePipeline
 from transformers import ContinuousBatchingConfig, GenerationConfig, pipeline
 
-__all__ = ["GRIDS", "PEERS", "cut", "one_at_a_time"]
+__all__ = ["GRIDS", "PEERS", "cut", "one_at_a_time", "running_batcher", "tuned_pipeline"]
 
 Generate = Callable[[list[str], list[str], int], list[str]]
 
@@ -46,7 +47,7 @@ def tuned_pipeline(model, tokenizer, batch_size: int) -> Generate:
             "do_sample": False,
             "max_new_tokens": max_tokens,
             "return_full_text": False,
-            "stop_strings": stops,
+            "stop_strings": stops or None,
             "tokenizer": tokenizer,
         }
         replies = dict(zip(ordered, llm.batch(ordered, pipeline_kwargs=options), strict=True))
@@ -71,38 +72,56 @@ def harness(model, tokenizer, batch_size: int) -> Generate:
 
 
 def continuous_batching(model, tokenizer, page_size: int, max_batch_tokens: int, rows: int):
-    """It has no stop strings, so each reply is streamed and cancelled at its stop."""
+    """Started anew for each call, which costs little on a CPU."""
 
     def generate(prompts, stops, max_tokens):
-        encoded = tokenizer(prompts).input_ids
-        pages = (max(map(len, encoded)) + max_tokens) // page_size + 1
-        batching = ContinuousBatchingConfig(
-            page_size=page_size,
-            num_blocks=(rows + 1) * pages,
-            max_batch_tokens=max_batch_tokens,
-            max_requests_per_batch=rows,
-            safety_margin=0,
-        )
-        greedy = GenerationConfig(
-            do_sample=False, max_new_tokens=max_tokens, eos_token_id=tokenizer.eos_token_id
-        )
-        replies = {}
-        with model.continuous_batching_context_manager(
-            greedy, continuous_batching_config=batching, warmup=False
-        ) as manager:
-            names = manager.add_requests(encoded, streaming=True)
-            for result in manager:
-                if result.error:
-                    raise RuntimeError(result.error)
-                text = tokenizer.decode(result.generated_tokens, skip_special_tokens=True)
-                if result.is_finished() or any(stop in text.lstrip() for stop in stops):
-                    manager.cancel_request(result.request_id)
-                    replies.setdefault(result.request_id, text)
-                if len(replies) == len(names):
-                    break
-        return [replies[name] for name in names]
+        length = max(map(len, tokenizer(prompts).input_ids)) + max_tokens
+        settings = {"page_size": page_size, "max_batch_tokens": max_batch_tokens}
+        with running_batcher(model, tokenizer, rows, length, **settings) as run:
+            return run(prompts, stops, max_tokens)
 
     return generate
+
+
+@contextmanager
+def running_batcher(
+    model, tokenizer, rows: int, length: int, *, page_size: int, **settings
+) -> Iterator[Generate]:
+    """Continuous batching that keeps its cache and CUDA graphs between calls, as a server does.
+
+    The cache holds `rows` texts of `length` tokens. By default it would fill the card, and with it
+    would grow the attention mask and the padding of each graph.
+    """
+    pages = length // page_size + 1
+    batching = ContinuousBatchingConfig(
+        page_size=page_size,
+        num_blocks=(rows + 1) * pages,
+        max_requests_per_batch=rows,
+        safety_margin=0,
+        **settings,
+    )
+    greedy = GenerationConfig(do_sample=False, eos_token_id=tokenizer.eos_token_id)
+
+    def generate(prompts, stops, max_tokens):
+        """It has no stop strings, so each reply is streamed and cancelled at its stop."""
+        encoded, replies = tokenizer(prompts).input_ids, {}
+        names = manager.add_requests(encoded, max_new_tokens=max_tokens, streaming=bool(stops))
+        for result in manager:
+            if result.error:
+                raise RuntimeError(result.error)
+            text = tokenizer.decode(result.generated_tokens, skip_special_tokens=True)
+            if is_stopped := any(stop in text.lstrip() for stop in stops):
+                manager.cancel_request(result.request_id)
+            if is_stopped or result.is_finished():
+                replies.setdefault(result.request_id, text)
+            if replies.keys() >= set(names):
+                return [replies[name] for name in names]
+        raise RuntimeError("Continuous batching stopped before it had answered.")
+
+    with model.continuous_batching_context_manager(
+        greedy, continuous_batching_config=batching
+    ) as manager:
+        yield generate
 
 
 PEERS = {"pipeline": tuned_pipeline, "lm-eval": harness, "continuous": continuous_batching}

@@ -11,6 +11,7 @@ from evaluators.results.family import FamilyComparison
 from evaluators.results.labels import LabelOutcomes
 from evaluators.results.scoring import ScoredCell
 from evaluators.results.statistics import Aggregate
+from evaluators.store.rows import Search
 from evaluators.tasks.task import Item
 
 Verdict = Literal["better", "worse", "no detectable difference", "inconclusive"]
@@ -77,7 +78,7 @@ class Result(Subject, Summary):
     shortened: int
     input_tokens: int
     output_tokens: int
-    #: The mean of input and output tokens together. None if the model reports none.
+    #: For a call of the chain, input and output together. None if the model reports none.
     tokens_per_call: float | None
     #: The median. A batch's time is shared among its calls.
     seconds_per_call: float | None = field(compare=False)
@@ -172,6 +173,10 @@ class Table:
     references: list[Result]
     #: Each variant against the examples alone, tested apart from the rest.
     against_examples: list[Comparison]
+    #: The first of those the other way round, where the examples alone can be advised.
+    examples_against_baseline: list[Comparison]
+    #: Whether a classifier was asked for. Only then can the examples alone be advised.
+    allows_classifier: bool
     #: None if there is nothing to choose between, or the table is inconclusive.
     advice: Advice | None
     #: The variant that costs least among those shown to be within a margin of the best.
@@ -180,6 +185,8 @@ class Table:
     outcomes: ItemScores = field(repr=False, compare=False)
     #: The results' `other_scores` that are shown, and whether each is a share.
     other_metrics: dict[str, bool] = field(default_factory=dict)
+    #: The search that it confirms, if any.
+    search: Search | None = None
 
     def comparison(self, result: Result) -> Comparison | None:
         return next((one for one in self.comparisons if one.name == result.name), None)
@@ -189,13 +196,13 @@ class Table:
 
     @property
     def winner(self) -> Result:
-        """The variant that is advised, or else the baseline."""
+        """What is advised, which may be the examples alone, or else the baseline."""
         return self.result(self.advice.variant) if self.advice else self.results[0]
 
     @property
     def winner_against_baseline(self) -> Comparison | None:
         pair = self.winner.name, self.results[0].name
-        every = (*self.comparisons, *self.against_baseline)
+        every = (*self.comparisons, *self.against_baseline, *self.examples_against_baseline)
         return next((one for one in every if (one.name, one.against) == pair), None)
 
     @property

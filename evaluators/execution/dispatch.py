@@ -155,7 +155,8 @@ class Dispatcher:
                 stored = self._store.reply(key)
                 self._has_replied |= stored is not None and stored.error is None
                 has_failed = stored is not None and stored.error is not None
-                if stored is None or stored.has_guessed_fault or (self._retry and has_failed):
+                is_missing = stored is None or stored.is_outdated(is_local=cell.backend.is_local)
+                if is_missing or (self._retry and has_failed):
                     self._asked.add(key)
                     (again if stored else new).requests.append(request)
             self._store.commit()  # An open transaction would keep `ensprompt report` waiting.

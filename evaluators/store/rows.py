@@ -140,10 +140,13 @@ class Reply(NamedTuple):
     #: How long it took. A batch's time is shared among its calls.
     seconds: float | None = None
 
-    @property
-    def has_guessed_fault(self) -> bool:
-        """Whether it is an error from a version 1 store, which had no `fault` and no `cut_off`."""
-        return self.error is not None and self.cut_off is None
+    def is_outdated(self, *, is_local: bool) -> bool:
+        """Whether it is from a version 1 store, which had no `cut_off`, and must be asked again.
+
+        That version did not say whose fault an error was, and let a local model end at once.
+        """
+        is_blank = is_local and not (self.text or "").strip()
+        return self.cut_off is None and (self.error is not None or is_blank)
 
 
 class Trial(NamedTuple):

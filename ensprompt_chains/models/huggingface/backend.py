@@ -40,6 +40,7 @@ class LocalBackend(LangChainBackend):
             "temperature": model.temperature,
             "seed": model.seed,
             "chat": model.chat,
+            **({} if model.allow_empty else {"allow_empty": False}),
             **({"chat_template_kwargs": template_options} if template_options else {}),
         }
 
@@ -51,7 +52,11 @@ class LocalBackend(LangChainBackend):
 
     def call_options(self, stops: Sequence[str], *, continues_text: bool) -> dict[str, Any]:
         own = self.options.get("stop", ())
-        return {"stop": [*own, *(stop for stop in stops if continues_text or stop.strip())]}
+        options: dict[str, Any] = {
+            "stop": [*own, *(stop for stop in stops if continues_text or stop.strip())]
+        }
+        # A chat model that is given raw text often takes it for the user's turn, and ends that.
+        return options | ({"allow_empty": False} if continues_text else {})
 
     def with_schema(self, schema: JsonSchema) -> Model | None:
         if may_switch_model(self.runnable):

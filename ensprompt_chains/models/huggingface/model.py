@@ -43,6 +43,8 @@ class LocalModel(HuggingFacePipeline):
     chat_template_kwargs: dict[str, Any] | None = None
     json_schema: str | None = None
     """A JSON schema, as text, that each reply is held to."""
+    allow_empty: bool = True
+    """Whether an end token may come before the reply's first word."""
 
     _weights: Weights = PrivateAttr()
 

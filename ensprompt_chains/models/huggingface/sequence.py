@@ -38,11 +38,12 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
     seed: int
     chat_template_kwargs: dict[str, Any] | None
     json_schema: str | None
+    allow_empty: bool
 
     #: With transformers' own names, which `of` takes or refuses, and `from_pretrained` never gets.
     OPTIONS: ClassVar = (
         *("max_tokens", "temperature", "seed", "chat_template_kwargs", *TEMPLATE_OPTIONS),
-        "json_schema",
+        *("json_schema", "allow_empty"),
         *("max_new_tokens", "do_sample", "top_k", "top_p", "repetition_penalty", "stop"),
     )
 
@@ -81,7 +82,7 @@ class TokenSequence:
         self.max_length = len(prompt) + settings.max_tokens
         self.text = ""
         self.finish_reason: Literal["stop", "length"] | None = None
-        self._temperature = settings.temperature
+        self._temperature, self._allow_empty = settings.temperature, settings.allow_empty
         self._random = Random(f"{settings.seed} {self.tokens}")
         self._stops = [stop for stop in stops if stop]
         self._tokenizer = tokenizer
@@ -122,13 +123,16 @@ class TokenSequence:
     def advance(self, logits: torch.Tensor, best: int) -> None:
         """Choose the next token; `best` is the likeliest. A schema applies after any thinking."""
         token = self._sample(logits) if self._temperature else best
+        if token in self._end_tokens and not (self._allow_empty or self.text.strip()):
+            ends = torch.tensor([one for one in self._end_tokens if one < len(logits)])
+            logits = logits.index_fill(0, ends.to(logits.device), -torch.inf)
+            token = self._choose(logits)
         constraint = None if self._is_thinking else self._constraint
         if constraint and self._opens_thinking(token):
             constraint = None
         if constraint:
             if not constraint.allows(token):
-                logits = constraint.mask(logits)
-                token = self._sample(logits) if self._temperature else int(logits.argmax())
+                token = self._choose(constraint.mask(logits))
             constraint.add(token)
         self._add(token, constraint)
 
@@ -156,6 +160,9 @@ class TokenSequence:
             self.text = self._settled(
                 text[: None if text is marked else shared_length(text, marked)]
             )
+
+    def _choose(self, logits: torch.Tensor) -> int:
+        return self._sample(logits) if self._temperature else int(logits.argmax())
 
     def _sample(self, logits: torch.Tensor) -> int:
         """Draw a token. The draw depends on the seed and the prompt, never on the batch."""

@@ -284,3 +284,19 @@ def test_a_used_model_can_be_copied(tiny):
     reply = model.invoke("A:")
     assert copy.deepcopy(model).invoke("A:") == reply
     assert pickle.loads(pickle.dumps(model)).invoke("A:") == reply
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_chain_gets_an_answer_from_a_model_that_would_end_its_turn_at_once(tiny, temperature):
+    def eager_to_end(_, inputs, logits):
+        logits[..., model.pipeline.tokenizer.eos_token_id] = 1e4
+
+    model = tiny(temperature=temperature)
+    model.pipeline.model.get_output_embeddings().register_forward_hook(eager_to_end)
+    first_word = tiny(temperature=temperature, max_tokens=1).invoke("Q: sky?\nA:")
+    raw = few_shot_chain(PromptTemplate.from_template("Q: {q}\nA:"), model)
+    chat = few_shot_chain(ChatPromptTemplate.from_template("Q: {q}"), model)
+
+    assert model.invoke("Q: sky?\nA:") == chat.invoke({"q": "sky?"}) == ""
+    assert len(answer := raw.invoke({"q": "sky?"})) == 1
+    assert temperature or answer == first_word

@@ -1,10 +1,11 @@
 """Runs the manual's snippets, a page at a time, among the objects and files that it supposes.
 
-The manual and examples of release 0.1.0 run too, where they differ from today's. A scripted server
-stands in for OpenAI. Commands that need a download, a GPU or a cluster only have their options
-checked.
+A page's snippets that need a download run apart from its others. The manual and examples of release
+0.1.0 run too, where they have code that today's lack. A scripted server stands in for OpenAI.
+Commands that need a download, a GPU or a cluster only have their options checked.
 """
 
+import ast
 import csv
 import re
 import runpy
@@ -13,6 +14,7 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 from uuid import uuid4
 
 import pytest
@@ -26,7 +28,13 @@ from typer.main import get_command
 
 import ensprompt_chains
 import evaluators
-from ensprompt_chains import BM25ExampleSelector, ERRPromptTemplate, few_shot_chain, read_examples
+from ensprompt_chains import (
+    BM25ExampleSelector,
+    ERRPromptTemplate,
+    classification_chain,
+    few_shot_chain,
+    read_examples,
+)
 from evaluators.cli.app import app
 
 ROOT = Path(__file__).parents[1]
@@ -37,39 +45,68 @@ TICKETS = DEMO[::10]
 PAIRS = [{"source": f"Der Zug {n} kommt.", "target": f"Train {n} is coming."} for n in range(8)]
 NOT_OFFLINE = re.compile(r"huggingface:|de-en|gsm8k|paper/|benchmarks/|--ray|--base-url")
 HUB_MODEL = re.compile(r'[(=]\s*"huggingface:|EmbeddingExampleSelector[.(]')
-NEED_A_PARSER = ("syntax", "large-pools", "translate")
+PARSER = re.compile(r'PolynomialExampleSelector[.(]|selector="bm25\+polynomial"')
+ATTENTION = re.compile(r"analyze_attention\(")
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 APP = "from langchain_core.runnables import RunnableLambda as R\nchain = R(lambda _: 'billing')"
 SMALL = {
     "limit=20": "limit=2",
     "--limit 100": "--limit 2",
     'out="runs/own"': 'out="runs/own", limit=2',
+    "budget 1000": "budget 120",
+    "budget=1000": "budget=120",
+    # Only a search needs this many rows.
+    "tune tickets.csv": "tune more-tickets.csv",
+    'tune("tickets.csv"': 'tune("more-tickets.csv"',
 }
 
 
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+class Snippet(NamedTuple):
+    language: str
+    code: str
+    #: The text block right after it, if there is one.
+    output: str = ""
+
+    @property
+    def downloads(self):
+        needs = (HUB_MODEL, PARSER, ATTENTION)
+        return self.language == "python" and any(one.search(self.code) for one in needs)
 
 
-def code(path):
-    """The parts of a page or script that are run."""
+def snippets_of(path):
+    """The parts of a page or script that are run. Each command is one."""
     if path.suffix == ".py":
-        return [path.read_text()]
-    return [
-        line
-        for language, block in blocks(path)
-        for line in ([block] if language in ("python", "json", "toml") else commands(block))
-    ]
+        return [Snippet("python", path.read_text())]
+    found = []
+    for language, block, output in BLOCK.findall(path.read_text()):
+        if language in ("python", "json", "toml"):
+            found.append(Snippet(language, block, output))
+        else:
+            found += [Snippet("sh", line) for line in commands(block)]
+    return found
 
 
-def changed_since_the_release():
-    today = [code(path) for path in [*PAGES, *ROOT.glob("examples/*.py")]]
-    released = [*RELEASE.glob("manual/*.md"), *RELEASE.glob("examples/*.py")]
-    return [path for path in sorted(released) if code(path) not in today]
+def commands(block):
+    lines = block.replace("\\\n", " ").splitlines()
+    lines = (line.removeprefix("$ ") for line in lines)
+    # A line with brackets is a synopsis.
+    return [line for line in lines if line.startswith("ensprompt ") and "[" not in line]
 
 
-def case(path):
-    downloads = path.stem in ("attention", *NEED_A_PARSER) or any(map(HUB_MODEL.search, code(path)))
-    return pytest.param(path, id=path.stem, marks=[pytest.mark.download] * downloads)
+def cases(paths, covered=frozenset()):
+    """Each page's offline snippets, and then its others, unless all their code is `covered`."""
+    for path in paths:
+        for downloads in (False, True):
+            group = [one for one in snippets_of(path) if one.downloads == downloads]
+            if {one.code for one in group} - covered:
+                name, marks = path.stem + "-download" * downloads, [pytest.mark.download]
+                yield pytest.param(path, group, id=name, marks=marks * downloads)
+
+
+def released_cases():
+    today = [*PAGES, *ROOT.glob("examples/*.py")]
+    released = sorted([*RELEASE.glob("manual/*.md"), *RELEASE.glob("examples/*.py")])
+    return list(cases(released, {one.code for path in today for one in snippets_of(path)}))
 
 
 def save(name, rows):
@@ -89,7 +126,7 @@ def few_shot(examples):
 
 
 @pytest.fixture
-def supposed(page, request, server, tmp_path, monkeypatch):
+def supposed(page, snippets, request, server, tmp_path, monkeypatch):
     """Makes the files that a page mentions, and returns the objects that its reader would have."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
@@ -98,9 +135,10 @@ def supposed(page, request, server, tmp_path, monkeypatch):
         "comparing": {"subject": "ticket", "body": "ticket"},
         "files": {"text": "ticket", "label": "team"},
     }.get(page.stem, {})
-    tickets = DEMO[::2] if re.search(r"tune[ (]\W?tickets", page.read_text()) else TICKETS
-    save("tickets.csv", [row | {k: row[v] for k, v in aliases.items()} for row in tickets])
-    save("test.csv", TICKETS)
+    save("tickets.csv", [row | {k: row[v] for k, v in aliases.items()} for row in TICKETS])
+    save("more-tickets.csv", DEMO[::2])
+    for name in ("test.csv", "examples.csv"):
+        save(name, TICKETS)
     Path("app.py").write_text(APP)
     monkeypatch.setattr("sys.path", [str(tmp_path), *sys.path])
     for name in ("pairs.tsv", "test.tsv", "pool.tsv"):
@@ -112,13 +150,17 @@ def supposed(page, request, server, tmp_path, monkeypatch):
     examples = [{"question": row["ticket"], "answer": row["team"]} for row in TICKETS[:4]]
     prompt = few_shot(examples if page.stem == "chains" else TICKETS[:4])
     model = ScriptedChat(respond=lambda messages: "billing")
-    if page.stem == "attention":
+    code = "\n".join(one.code for one in snippets)
+    if ATTENTION.search(code):
         model, prompt = request.getfixturevalue("smollm"), ERRPromptTemplate.from_prompt(prompt)
-    if page.stem in ("recipes", "report"):
-        for out in ("runs/tickets", "runs/demo"):
-            evaluators.compare("tickets.csv", model, out=out)
-    if page.stem in NEED_A_PARSER:
+    if PARSER.search(code):
         request.getfixturevalue("need_parser")("de")
+    for out in set(re.findall(r'load_\w+\("(runs/(?:tickets|demo))', code)):
+        evaluators.compare("tickets.csv", model, out=out)
+    embeddings = DeterministicFakeEmbedding(size=8)
+    classifier = None
+    if page.stem == "classify" and not snippets[0].downloads:
+        classifier = classification_chain(model, "tickets.csv", embeddings=embeddings)
     model = model.model_copy(update={"custom_get_token_ids": lambda text: text.split()})
     selector = BM25ExampleSelector(examples)
     dataset = [
@@ -139,49 +181,56 @@ def supposed(page, request, server, tmp_path, monkeypatch):
         "inputs": {"ticket": "Hello"},
         "texts": ["Hello"],
         "tools": [],
-        "embeddings": DeterministicFakeEmbedding(size=8),
+        "embeddings": embeddings,
+        "classifier": classifier,
     }
 
 
-def commands(block):
-    lines = block.replace("\\\n", " ").splitlines()
-    lines = (line.removeprefix("$ ") for line in lines)
-    # A line with brackets is a synopsis.
-    return [line for line in lines if line.startswith("ensprompt ") and "[" not in line]
+def run(snippet, names, ensprompt):
+    language, code, _ = snippet
+    for large, small in SMALL.items():
+        code = code.replace(large, small)
+    if language == "python":
+        exec(code, names)
+    elif language == "json":
+        Path("recipe.json").write_text(code)
+        assert "Examples with" in ensprompt_chains.load_recipe("recipe.json").format(ticket="Hi")
+    elif language == "toml":
+        # Of the study's tasks and models, only the last ones need no download.
+        Path("study.toml").write_text(re.sub(r'"(csqa|huggingface:[^"]*)", ', "", code))
+        assert evaluators.load_study("study.toml").tasks
+    else:
+        line = code.replace("MODEL", "openai:m").replace("pool.tsv.gz", "pool.tsv")
+        _, name, *arguments = shlex.split(line, comments=True)
+        if NOT_OFFLINE.search(line):
+            get_command(app).commands[name].make_context(name, arguments)
+        else:
+            done = ensprompt(name, *arguments)
+            assert done.returncode == 0, f"{line}\n{done.stderr}"
 
 
-def run_page(page, names, ensprompt):
-    for language, block in blocks(page):
-        for large, small in SMALL.items():
-            block = block.replace(large, small)
-        if language == "python":
-            exec(block, names)
-        elif language == "json":
-            Path("recipe.json").write_text(block)
-            assert "Examples with" in ensprompt_chains.load_recipe("recipe.json").format(
-                ticket="Hi"
-            )
-        elif language == "toml":
-            # Of the study's tasks and models, only the last ones need no download.
-            Path("study.toml").write_text(re.sub(r'"(csqa|huggingface:[^"]*)", ', "", block))
-            assert evaluators.load_study("study.toml").tasks
-        for line in commands(block):
-            line = line.replace("MODEL", "openai:m").replace("pool.tsv.gz", "pool.tsv")
-            _, name, *arguments = shlex.split(line, comments=True)
-            if NOT_OFFLINE.search(line):
-                get_command(app).commands[name].make_context(name, arguments)
-            else:
-                done = ensprompt(name, *arguments)
-                assert done.returncode == 0, f"{line}\n{done.stderr}"
+def imported(code):
+    nodes = ast.walk(ast.parse(code))
+    return {one.asname or one.name for one in nodes if isinstance(one, ast.alias)}
 
 
-@pytest.mark.parametrize("page", [case(page) for page in PAGES if code(page)])
-def test_the_snippets_run(page, supposed, ensprompt):
-    run_page(page, supposed, ensprompt)
+@pytest.mark.parametrize(("page", "snippets"), list(cases(PAGES)))
+def test_the_snippets_run(page, snippets, supposed, ensprompt, capsys):
+    for snippet in snippets:
+        capsys.readouterr()
+        run(snippet, supposed, ensprompt)
+        # A real model's reply can differ from one processor to the next.
+        if snippet.output and not snippet.downloads:
+            assert capsys.readouterr().out == snippet.output
+        if snippet.language == "python":
+            for name in imported(snippet.code):
+                supposed.pop(name, None)  # The next snippet must import it itself.
 
 
-@pytest.mark.parametrize("page", [case(path) for path in changed_since_the_release()])
-def test_the_released_manual_and_examples_still_run(page, supposed, ensprompt, monkeypatch):
+@pytest.mark.parametrize(("page", "snippets"), released_cases())
+def test_the_released_manual_and_examples_still_run(
+    page, snippets, supposed, ensprompt, monkeypatch
+):
     if page.suffix == ".py":
         monkeypatch.setattr("sys.argv", [str(page)])
         monkeypatch.setattr(evaluators, "Comet", evaluators.ChrF)  # Spares a large checkpoint.
@@ -194,7 +243,9 @@ def test_the_released_manual_and_examples_still_run(page, supposed, ensprompt, m
         for name in package.__all__
     }
     imports |= {one.__name__: one for one in (create_agent, PromptTemplate, InMemoryVectorStore)}
-    run_page(page, imports | supposed, ensprompt)
+    names = imports | supposed
+    for snippet in snippets:
+        run(snippet, names, ensprompt)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -2,10 +2,11 @@
 
 import re
 import warnings
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from datetime import date, time
 from decimal import ROUND_HALF_UP, Decimal, localcontext
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
@@ -85,34 +86,44 @@ def _read_sheets(file: IO[bytes]) -> dict[str, dict[int, list[str]]]:
         # XlsxWriter stores 0 as the result of every formula, and asks Excel to compute them.
         uncomputed = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
 
-    # openpyxl gives either a formula or its stored result, so the two are read side by side.
-    with (
-        closing(load_workbook(file, read_only=True, data_only=True)) as results,
-        closing(load_workbook(file, read_only=True)) as sources,
-    ):
+    with ExitStack() as stack:
+
+        @cache
+        def book(*, data_only: bool) -> Any:
+            opened = load_workbook(file, read_only=True, data_only=data_only)
+            return stack.enter_context(closing(opened))
+
+        def cells_of(name: str, *, data_only: bool) -> Iterator[Any]:
+            sheet = book(data_only=data_only)[name]
+            sheet.reset_dimensions()  # Some writers state too small a size, which cuts rows off.
+            yield from sheet.rows
+
         return {
-            sheet.title: _read_rows(sheet, sources[sheet.title], uncomputed=uncomputed)
-            for sheet in results.worksheets
+            sheet.title: _read_rows(partial(cells_of, sheet.title), uncomputed=uncomputed)
+            for sheet in book(data_only=False).worksheets
         }
 
 
-def _read_rows(results: Any, sources: Any, *, uncomputed: bool) -> dict[int, list[str]]:
-    # Some writers state too small a size, which would cut rows off.
-    results.reset_dimensions()
-    sources.reset_dimensions()
-    rows = {}
-    for number, (cells, typed) in enumerate(zip(results.rows, sources.rows, strict=True), 1):
-        for cell, source in zip(cells, typed, strict=True):
-            no_result = cell.value is None or (uncomputed and cell.value == 0)
-            if source.data_type == "f" and cell.data_type == "n" and no_result:
-                raise InputError(
-                    f"The formula in {results.title}!{source.coordinate} has no stored result. "
-                    "Open the workbook in a spreadsheet program and save it."
-                )
+def _read_rows(cells_of: Callable[..., Iterator[Any]], *, uncomputed: bool) -> dict[int, list[str]]:
+    # openpyxl gives either formulas or their results, so a sheet with formulas is read twice.
+    results, rows = enumerate(cells_of(data_only=True), 1), {}
+    for number, cells in enumerate(cells_of(data_only=False), 1):
+        if formulas := [i for i, cell in enumerate(cells) if cell.data_type == "f"]:
+            cells = next(row for at, row in results if at == number)
+            for i in formulas:
+                _check_result(cells[i], uncomputed=uncomputed)
         shown = [_display(cell.value, cell.number_format) for cell in cells]
         if any(shown):
             rows[number] = shown[: extent(shown)]
     return rows
+
+
+def _check_result(cell: Any, *, uncomputed: bool) -> None:
+    if cell.data_type == "n" and (cell.value is None or (uncomputed and cell.value == 0)):
+        raise InputError(
+            f"The formula in {cell.parent.title}!{cell.coordinate} has no stored result. "
+            "Open the workbook in a spreadsheet program and save it."
+        )
 
 
 def _tabulate(rows: dict[int, list[str]], columns: Sequence[str]) -> Table:

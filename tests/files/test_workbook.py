@@ -111,3 +111,10 @@ def test_a_formula_that_was_never_computed_is_refused(read, replacements):
 def test_a_computed_formula_gives_its_result(read, result, shown):
     content = formula_workbook({' fullCalcOnLoad="1"': "", **result})
     assert read("a.xlsx", content) == [{"id": "1", "value": shown}]
+
+
+def test_formulas_among_plain_and_blank_rows_each_give_their_own_result(read):
+    rows = [["id", "value"], [1, "a"], [2, "=A3"], [], [3, "b"], [4, "=A6"], [5, "c"]]
+    results = {"A3</f><v/>": "A3</f><v>2</v>", "A6</f><v/>": "A6</f><v>4</v>"}
+    content = edited(edited(workbook(Data=rows), {}), results)
+    assert [row["value"] for row in read("a.xlsx", content)] == ["a", "2", "b", "4", "c"]

@@ -1,23 +1,17 @@
 """How alike two inputs are: by their words, their embeddings or the model's hidden states."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from ensprompt_chains.classification.rows import Matrix, Row, Vector
 from ensprompt_chains.errors import InputError
 
 _MAX_CHARACTERS = 20_000
 _WHOLE = slice(None)
-# Hashing needs no vocabulary, so the words of an example added later count too.
-_OPTIONS = {"n_features": 2**17, "alternate_sign": False, "norm": None, "dtype": np.float32}
-_VECTORIZERS = (
-    HashingVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", **_OPTIONS),
-    HashingVectorizer(ngram_range=(2, 5), analyzer="char_wb", **_OPTIONS),
-)
 
 
 class Kernel(Protocol):
@@ -52,7 +46,19 @@ class WordKernel:
 
 def _count_ngrams(rows: Sequence[Row]) -> list[Any]:
     texts = [row.text[:_MAX_CHARACTERS] for row in rows]
-    return [vectorizer.transform(texts) for vectorizer in _VECTORIZERS]
+    return [vectorizer.transform(texts) for vectorizer in _vectorizers()]
+
+
+@cache
+def _vectorizers() -> list[Any]:
+    """Hashing needs no vocabulary, so the words of an example added later count too."""
+    from sklearn.feature_extraction.text import HashingVectorizer  # It is slow to import.
+
+    options = {"n_features": 2**17, "alternate_sign": False, "norm": None, "dtype": np.float32}
+    return [
+        HashingVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", **options),
+        HashingVectorizer(ngram_range=(2, 5), analyzer="char_wb", **options),
+    ]
 
 
 class VectorKernel:

@@ -14,6 +14,7 @@ from ensprompt_chains.classification.rows import Mask, Matrix
 # Keeps the odds of the least likely label above zero.
 _MAX_LOGIT_RANGE = 100.0
 _TINY = 1e-200
+_MAX_CELLS = 2**20  # Inputs times labels times sizes that are held at once.
 
 
 class _Step(NamedTuple):
@@ -37,13 +38,21 @@ class SetDistribution:
         self._max_size = size_bias.shape[-1] - 1
         self._size_bias = np.broadcast_to(size_bias, (len(logits), self._max_size + 1))
 
-        steps = _forward(self._logits, self._max_size)
-        size_logits = np.hstack([step.log_total for step in steps]) + self._size_bias
-        self._log_total = logsumexp(size_logits, axis=1)
+        self._log_total = np.empty(len(logits))
         #: The probability of each size.
-        self.sizes: Matrix = np.exp(size_logits - self._log_total[:, None])
+        self.sizes: Matrix = np.empty(self._size_bias.shape)
         #: The probability of each label.
-        self.marginals: Matrix = _backward(steps, self.sizes)
+        self.marginals: Matrix = np.empty(logits.shape)
+        count = max(_MAX_CELLS // (logits.shape[1] * (self._max_size + 1)), 1)
+        for start in range(0, len(logits), count):
+            self._sum_over_sets(slice(start, start + count))
+
+    def _sum_over_sets(self, inputs: slice) -> None:
+        steps = _forward(self._logits[inputs], self._max_size)
+        size_logits = np.hstack([step.log_total for step in steps]) + self._size_bias[inputs]
+        self._log_total[inputs] = logsumexp(size_logits, axis=1)
+        self.sizes[inputs] = np.exp(size_logits - self._log_total[inputs, None])
+        self.marginals[inputs] = _backward(steps, self.sizes[inputs])
 
     def log_probability(self, sets: Mask) -> Matrix:
         is_size = np.equal.outer(sets.sum(axis=1), np.arange(self._max_size + 1))

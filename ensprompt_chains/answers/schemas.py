@@ -19,6 +19,7 @@ SchemaLike = type | Mapping[str, Any]
 # docs/limits.md lists these with the other limits.
 MAX_SCHEMA_DEPTH = 20
 MAX_SCHEMA_FIELDS = 1_000
+_TOO_DEEP = f"The schema is nested over {MAX_SCHEMA_DEPTH} levels deep. Flatten it."
 
 #: Keywords that describe a value, and rule none out.
 ANNOTATIONS = frozenset(
@@ -67,7 +68,9 @@ class Schema:
             plain = json.loads(json.dumps(plain, allow_nan=False))
         except InputError:
             raise
-        except (PydanticUserError, TypeError, ValueError, RecursionError) as error:
+        except RecursionError:
+            raise InputError(_TOO_DEEP) from None
+        except (PydanticUserError, TypeError, ValueError) as error:
             raise InputError(f"The schema cannot be written as JSON: {error}") from None
         _check_meaning(plain)
         if "$ref" in plain and plain.keys() <= {"$ref", *ANNOTATIONS}:  # As for a recursive class.
@@ -178,7 +181,7 @@ def _check_size(schema: JsonSchema) -> None:
             )
         level = [child for one in level for child in _children(one) if isinstance(child, dict)]
     if level:
-        raise InputError(f"The schema is nested over {MAX_SCHEMA_DEPTH} levels deep. Flatten it.")
+        raise InputError(_TOO_DEEP)
 
 
 def _check_meaning(schema: JsonSchema) -> None:

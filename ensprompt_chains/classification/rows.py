@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensprompt_chains.classification.label_sets import is_label, members, read_label_set
+from ensprompt_chains.classification.label_sets import LabelSet, is_label, members, read_label_set
+from ensprompt_chains.classification.limits import past_limit
 from ensprompt_chains.classification.settings import TargetKind
 from ensprompt_chains.errors import InputError, check_text
 from ensprompt_chains.files.shapes import shape_of
@@ -125,7 +126,11 @@ def _label_of(
 
 
 def labels_of(rows: Iterable[Row]) -> list[str]:
-    labels = sorted({one for row in rows for label in row.labels for one in members(label)})
+    answers = {label for row in rows for label in row.labels}
+    are_sets = any(isinstance(one, LabelSet) for one in answers)
+    if reason := past_limit(map(members, answers), are_sets=are_sets):
+        raise InputError(reason)
+    labels = sorted({one for answer in answers for one in members(answer)})
     if len(labels) < 2:
         raise InputError(f"The examples have the labels {labels}. A classifier needs at least two.")
     return labels

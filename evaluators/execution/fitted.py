@@ -16,10 +16,12 @@ from ensprompt_chains import (
     Recipe,
     load_chain,
 )
+from ensprompt_chains.classification.limits import past_limit
 from ensprompt_chains.classification.prompting import default_layout
 from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.registry import split_at_model
+from ensprompt_chains.seeding import draw
 from evaluators.execution.calls import Caller, Outcome
 from evaluators.execution.cells import TURN, Cell, Parts, Request
 from evaluators.store.keys import ModelKey, ModelKeys, call_key, digest, digest_of_rows, to_json
@@ -34,6 +36,8 @@ NO_MODEL = "no model"
 _FOLDS = 5
 # Examples that are test items too are left out, unless they are more than this share of all.
 _MAX_DROPPED = 0.1
+# Embedding a large pool for a reference row alone could take far longer than the study.
+_MAX_REFERENCE_EXAMPLES = 5000
 
 
 @dataclass(eq=False)
@@ -165,11 +169,18 @@ def can_classify(task: Task) -> bool:
     if task.label_kind is None or task.recipe.cot:
         return False
     known = [label for answer in task.example_answers for label in task.labels_in(answer)]
-    return 1 < len(set(known)) < len(known)
+    return 1 < len(set(known)) < len(known) and not _past_limit(task)
+
+
+def _past_limit(task: Task) -> str | None:
+    answers = map(task.labels_in, set(task.example_answers))
+    return past_limit(answers, are_sets=task.label_kind == "label_set")
 
 
 def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> Variant:
     key, kind = task.answer_key, task.label_kind
+    if kind and (reason := _past_limit(task)):
+        raise InputError(reason)
     if key is None or kind is None or not can_classify(task):
         raise InputError(
             f"The classifier needs examples with a closed set of labels and no CoT, which "
@@ -197,7 +208,7 @@ def classifier_cell(
     )
 
 
-def reference_cells(task: Task) -> list[Cell]:
+def reference_cells(task: Task, *, beside_classifier: bool) -> list[Cell]:
     """What a label task scores with no model. A user's own metric may need more than a label."""
     if task.label_kind is None or not task.has_built_in_metrics:
         return []
@@ -209,8 +220,25 @@ def reference_cells(task: Task) -> list[Cell]:
     ]
     if can_classify(task):
         variant = classifier_variant(task, name=EXAMPLES_ALONE)
+        if not beside_classifier and len(variant.examples) > _MAX_REFERENCE_EXAMPLES:
+            variant = _on_a_sample(variant, task)
         cells.append(classifier_cell(task, variant, RunnableLambda(str), NO_MODEL))
+    elif reason := _past_limit(task):
+        task.notes.append(f"No classifier is fitted. {reason}")
     return cells
+
+
+def _on_a_sample(variant: Variant, task: Task) -> Variant:
+    """Some of its examples, among them one of each label."""
+    examples, answers = list(variant.examples), task.example_answers
+    one_each = {label: i for i, answer in enumerate(answers) for label in task.labels_in(answer)}
+    drawn = draw(_MAX_REFERENCE_EXAMPLES, len(examples), seed=0, text=EXAMPLES_ALONE)
+    kept = list(dict.fromkeys([*one_each.values(), *drawn]))[:_MAX_REFERENCE_EXAMPLES]
+    task.notes.append(
+        f'"{EXAMPLES_ALONE}" is fitted on {len(kept):,} of the {len(examples):,} examples. '
+        "It uses them all when the classifier is compared too."
+    )
+    return variant._replace(examples=[examples[i] for i in sorted(kept)])
 
 
 def _majority(task: Task) -> Decision:

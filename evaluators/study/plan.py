@@ -54,13 +54,18 @@ def plan(study: Study, models: Sequence[ModelOptions]) -> list[Cell]:
     tasks = [one.task for one in plans[0][:: len(forms)]]
     _refuse_repeats("task", (one.name for one in tasks), key=_folder)
     _check_size(sum(len(one.task.items) * len(one.variants) for own in plans for one in own))
+    classified = {one.task.name for one in plans[0] if one.classifier}
     return [
         *(
             chain_cell(task, name, import_object(chain) if isinstance(chain, str) else chain)
             for (name, chain), task in product(study.chains.items(), tasks)
         ),
         *(cell for model, own in zip(models, plans, strict=False) for cell in _cells(model, own)),
-        *(cell for task in tasks for cell in reference_cells(task)),
+        *(
+            cell
+            for task in tasks
+            for cell in reference_cells(task, beside_classifier=task.name in classified)
+        ),
     ]
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from ensprompt_chains import InputError, ModelError
 from evaluators.execution.cells import Cell
 from evaluators.execution.dispatch import Executor
-from evaluators.execution.fitted import reference_cells
+from evaluators.execution.fitted import ClassifierCell, reference_cells
 from evaluators.execution.runner import Runner
 from evaluators.store.rows import Reply, Reporting, RunRow, Search
 from evaluators.terminal import progress_bar
@@ -155,7 +155,8 @@ class Contest:
         items = self._parts.confirmation[:count]
         before = entrants.cell(self._baseline, items, f"{baseline.name}-seed{baseline.recipe.seed}")
         after = entrants.cell(winner, items, winner.variant.name)
-        cells = [before, after, *reference_cells(before.task)]
+        is_classifier = isinstance(after, ClassifierCell)
+        cells = [before, after, *reference_cells(before.task, beside_classifier=is_classifier)]
         sizes = [self._ship(runner, one) for one in cells if one is not after or not final_fit]
         runner.add(cells)
         playing.confirm(cells, range(count))

@@ -35,6 +35,20 @@ def guesser():
     return ScriptedLLM(respond=lambda prompt: "shipping")
 
 
+@pytest.mark.parametrize(("classifier", "fitted"), [(False, 20), (True, 61)])
+def test_a_reference_row_alone_is_fitted_on_a_sample_with_every_label(
+    guesser, tmp_path, monkeypatch, classifier, fitted
+):
+    monkeypatch.setattr("evaluators.execution.fitted._MAX_REFERENCE_EXAMPLES", 20)
+    examples = [*tickets(60, 100), {"ticket": "my lawyer", "team": "legal"}]
+
+    findings = compare(tickets(12), guesser, examples=examples, classifier=classifier, out=tmp_path)
+
+    [recipe] = (tmp_path / "references").glob("*.json")
+    assert repr(load_chain(recipe, None)) == f"ClassificationChain(labels=4, examples={fitted})"
+    assert any("20 of the 61" in note for note in findings.tables[0].notes) != classifier
+
+
 def test_a_plain_comparison_also_tries_the_classifier_and_ships_it(guesser, tmp_path):
     findings = compare(tickets(40), guesser, examples=tickets(60, 100), out=tmp_path)
 

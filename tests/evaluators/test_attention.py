@@ -61,7 +61,8 @@ def test_weights_equal_a_direct_computation(smollm):
     assert smollm.invoke("The capital of France is") == before
 
 
-def test_the_command_prints_the_functions_table_and_plots(smollm, ensprompt, tmp_path):
+@pytest.mark.download
+def test_the_command_prints_the_functions_table_and_plots(ensprompt, tmp_path):
     plot = tmp_path / "layers.png"
     done = ensprompt(
         "attention",
@@ -74,7 +75,7 @@ def test_the_command_prints_the_functions_table_and_plots(smollm, ensprompt, tmp
         plot,
         "--json",
     )
-    table = analyze_attention("demo", smollm, limit=2).table
+    table = analyze_attention("demo", f"huggingface:{NAME}", limit=2).table
 
     assert list(table) == ["word-syntax", "err"]
     assert table["err"] != table["word-syntax"]

@@ -82,6 +82,7 @@ def test_odd_labels_that_the_model_would_never_write_get_scores(model):
 
 
 def test_a_prompt_that_is_too_long_counts_against_itself(model):
-    with pytest.raises(ModelError, match="context size") as raised:
-        score(model, "word " * 5000, ["Yes", "No"])
-    assert fault_of(raised.value) == "rejected"
+    [error] = backend_for(model).score([StringPromptValue(text="word " * 5000)], [["Yes", "No"]])
+    assert isinstance(error, ModelError)
+    assert "context size" in str(error)
+    assert fault_of(error) == "rejected"

@@ -31,7 +31,7 @@ class Weights:
         #: A quick digest of a few values of each tensor in memory.
         self.fingerprint = ""
         self._seen: dict[str, object] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A hook may ask for the pipeline while the model is probed.
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.checkpoint is None:

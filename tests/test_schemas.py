@@ -112,12 +112,23 @@ def test_the_largest_schemas():
         ({"type": "object", "properties": {"a": str}}, "cannot be written as JSON"),
         ({"$ref": "other.json"}, "not part of it"),
         ({"properties": {"a": {"$ref": "#/$defs/A"}}}, "not part of it"),
+        ({"$ref": "#"}, "'#' leads only back to itself"),
+        ({"anyOf": [{"type": "object"}, {"allOf": [{"$ref": "#"}]}]}, "back to itself"),
+        ({"properties": {"a": {"$ref": "#/properties/a"}}}, "back to itself"),
+        ({"$ref": "#/a", "a": {"$ref": "#/b"}, "b": {"$ref": "#/a"}}, "back to itself"),
         (Place(city="Rome"), "The schema is a Place"),
     ],
 )
 def test_a_bad_schema_fails_before_any_call(schema, reason):
     with pytest.raises(InputError, match=reason):
         chain("", schema)
+
+
+def test_a_schema_may_refer_to_itself_from_a_field_or_an_item():
+    either = {"anyOf": [{"$ref": "#"}, {"type": "array", "items": {"$ref": "#"}}]}
+    schema = {"type": "object", "properties": {"next": either}}
+
+    assert chain('{"next": [{"next": {}}]}', schema).invoke("x") == {"next": [{"next": {}}]}
 
 
 def test_a_schema_takes_no_other_kind():

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Self
 from urllib.parse import unquote
 
@@ -32,6 +33,8 @@ _SUBSCHEMAS = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
+# Keywords whose subschemas describe the same value as their parent, and not a field or an item.
+_SAME_VALUE = ("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "dependentSchemas")
 
 
 class _WithEmptyDefaults(GenerateJsonSchema):
@@ -201,9 +204,32 @@ def _check_meaning(schema: JsonSchema) -> None:
             'The schema does not describe an object or a list. Give one such as {"type": '
             '"object", "properties": {"city": {"type": "string"}}}.'
         )
-    for one in subschemas(schema):
-        if "$ref" in one:
-            resolve(one["$ref"], schema)
+    _check_references(schema)
+
+
+def _check_references(root: JsonSchema) -> None:
+    """Each must resolve. A loop must pass through a field or an item, or validation never ends."""
+    leads_to: dict[int, list[int]] = {}
+    references: dict[int, str] = {}
+    pending = [root]
+    while pending:
+        schema = pending.pop()
+        if not isinstance(schema, dict) or id(schema) in leads_to:
+            continue
+        same_value = list(_children({key: schema[key] for key in _SAME_VALUE if key in schema}))
+        if "$ref" in schema:
+            references[id(schema)] = reference = str(schema["$ref"])
+            same_value.append(resolve(reference, root))
+        leads_to[id(schema)] = list(map(id, same_value))
+        pending += [*same_value, *_children(schema)]
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError as error:
+        reference = next(references[one] for one in error.args[1] if one in references)
+        raise InputError(
+            f"The schema's reference {reference!r} leads only back to itself. A schema may refer "
+            'to itself from a field or an item: put the reference under "properties" or "items".'
+        ) from None
 
 
 def _validator_class(schema: JsonSchema) -> Any:

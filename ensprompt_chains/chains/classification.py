@@ -156,6 +156,8 @@ class ClassificationChain(Runnable[Input, Decision]):
         examples = read_pool(folder / recipe.pool, (*settings.input_keys, settings.target))
         if refit or settings.calibration is None:
             return cls.fit(recipe, examples, model, prompt=prompt, embeddings=embeddings)
+        if settings.calibration.model is None:
+            model = None  # It decides from the examples alone, so a named model is not loaded.
         rows, scorer = rows_for(recipe, examples), scorer_for(recipe, model, prompt)
         return cls(
             recipe, restore(folder, rows, settings, embeddings_for(recipe, embeddings), scorer)

@@ -71,7 +71,8 @@ def load_chain(
 ) -> Model:
     """The chain that a recipe describes, on a model or a name for `load_model`.
 
-    `embeddings`, `refit` and a model of None are for a classifier.
+    `embeddings`, `refit` and a model of None are for a classifier. One that was fitted on the
+    examples alone uses the model only with `refit`.
     """
     recipe = Recipe.read(Path(path))
     if recipe.classifier is not None:

@@ -53,19 +53,13 @@ def restore(
         embeddings = None
     else:
         _check_embeddings(embeddings, next(iter(fitted.evidence.rows.values())))
-    if scorer is None or not _is_for_model(calibration.model, scorer.model):
+    if scorer is None or calibration.model is None:
         return Classifier(settings, fitted, embeddings, None).without_model()
+    _check_model(calibration.model, scorer.model)
     return Classifier(settings, fitted, embeddings, replace(scorer, shots=shots, listed=listed))
 
 
-def _is_for_model(fitted: FittedModel | None, given: FittedModel) -> bool:
-    if fitted is None:
-        warnings.warn(
-            f"This classifier was fitted on the examples alone, so {given.name} is not used. "
-            "Pass refit=True to use it, or None as the model.",
-            stacklevel=5,
-        )
-        return False
+def _check_model(fitted: FittedModel, given: FittedModel) -> None:
     is_identical = fitted.fingerprint == given.fingerprint
     if fitted.name != given.name and not (is_identical and given.fingerprint):
         raise InputError(
@@ -79,7 +73,6 @@ def _is_for_model(fitted: FittedModel | None, given: FittedModel) -> bool:
             "If it is not the same model, pass refit=True.",
             stacklevel=5,
         )
-    return True
 
 
 def _check_embeddings(embeddings: Embeddings | None, row: Row) -> None:

@@ -62,11 +62,14 @@ def test_other_settings_of_the_model_are_reported(tickets, oracle, path):
         load_chain(path, type(oracle)(respond=str.upper))
 
 
-def test_a_model_that_it_never_met_is_not_used(tickets, oracle, path):
+@pytest.mark.filterwarnings("error")
+def test_a_model_that_it_never_met_is_used_only_to_refit(tickets, oracle, path):
     classification_chain(None, tickets(9)).save(path)
 
-    with pytest.warns(UserWarning, match="fitted on the examples alone"):
-        assert not load_chain(path, oracle).invoke("help").used_model
+    assert not load_chain(path, oracle).invoke("help").used_model
+    assert not load_chain(path, "huggingface:./no-such-folder").invoke("help").used_model
+    assert not oracle.seen
+    assert load_chain(path, oracle, refit=True) and oracle.seen
 
 
 def test_what_is_code_must_be_passed_again(tickets, oracle, embeddings, path):

@@ -1,5 +1,6 @@
 import random
 import re
+import warnings
 
 import pytest
 from fake_models import ScriptedLLM
@@ -111,6 +112,10 @@ def test_the_examples_alone_are_the_one_advice_if_they_score_highest(tickets):
     assert not re.search("--classifier|cheap", said(tuning))
     assert (tuning.folder / "report.html").read_text().count("load_chain(") == 1
     assert repr(load_chain(tuning.recipe, None)) == "ClassificationChain(labels=3, examples=300)"
+    with warnings.catch_warnings(action="error"):
+        decision = load_chain(tuning.recipe, model).invoke("Where is my parcel?")
+    assert tuning.chosen.is_classifier
+    assert (decision.label, decision.used_model) == ("shipping", False)
 
 
 def test_without_it_the_one_advice_is_a_prompt(tickets):

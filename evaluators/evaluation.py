@@ -109,8 +109,8 @@ def compare(
 
     `data` and `task_options` are as for `load_task`; with `prompt=`, that prompt is the baseline.
     A dict of models by name gives one table, and a list gives a table for each. With no variants
-    named, a label task also tries the classifier. `prices` are for a million input and output
-    tokens, and `margin` is the loss that a cheaper variant may cost.
+    named, your own label task also tries the classifier. `prices` are for a million input and
+    output tokens, and `margin` is the loss that a cheaper variant may cost.
     `seed` decides the split, examples and nouns; `seeds` averages over several draws of the
     last two. With `out`, replies, recipes and a report are saved there, and a rerun resumes.
     """

@@ -40,7 +40,8 @@ def compare(
         list[str] | None, Option("--k", "-k", help="Examples per prompt: 4, or several, as in 2,8.")
     ] = None,
     classifier: Annotated[
-        bool | None, Option(help="Try the classifier too; by default, if no variants are named.")
+        bool | None,
+        Option(help="Try the classifier too; by default, on your data if no variants are named."),
     ] = None,
     chains: Annotated[
         list[str] | None,

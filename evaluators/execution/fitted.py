@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableLambda
 
@@ -32,6 +32,7 @@ from evaluators.tasks.task import Task, Variant, question_of
 
 CLASSIFIER, EXAMPLES_ALONE, MAJORITY = "classifier", "examples alone", "majority label"
 NO_MODEL = "no model"
+MIN_CALLS_TO_FIT = 10
 
 _FOLDS = 5
 # Examples that are test items too are left out, unless they are more than this share of all.
@@ -75,6 +76,24 @@ class ClassifierCell(Cell):
         name = f"{folder}/{self.model_id.hex()[:12]}.json"
         self._path = run_folder and run_folder / name
         return name if self._path else None
+
+    def within_budget(self, calls: int | None) -> Self:
+        """This cell, or a copy whose fits share these calls if they would take more."""
+        if calls is None:
+            return self
+        assert self.variant is not None
+        is_folded = len(self._training_sets) > 1
+        largest = self.variant.examples if is_folded else self._training_sets[0]
+        each = max(calls // (_FOLDS + 1) if is_folded else calls, MIN_CALLS_TO_FIT)
+        if ClassificationChain.calls_to_fit(self._recipe, largest, self._model) <= each:
+            return self
+        note = (
+            f"Because of the limit, each fit of the classifier takes only {each:,} calls, which "
+            "may cost accuracy. --classifier fits it in full (in Python, `classifier=True`)."
+        )
+        if note not in self.task.notes:
+            self.task.notes.append(note)
+        return replace(self, variant=with_max_calls(self.variant, each))
 
     @property
     def calls_to_fit(self) -> int:
@@ -194,9 +213,16 @@ def classifier_variant(task: Task, *, seed: int = 0, name: str = CLASSIFIER) -> 
     return Variant(name, recipe, task.for_classifier(task.labelled_examples), CLASSIFIER)
 
 
+def with_max_calls(variant: Variant, max_calls: int) -> Variant:
+    """A classifier's variant, with a bound on the calls of each fit."""
+    assert variant.recipe.classifier is not None
+    settings = variant.recipe.classifier.model_copy(update={"max_calls": max_calls})
+    return variant._replace(recipe=variant.recipe.model_copy(update={"classifier": settings}))
+
+
 def classifier_cell(
     task: Task, variant: Variant, model: Model, model_name: str, concurrency: int = 1
-) -> Cell:
+) -> ClassifierCell:
     return ClassifierCell(
         task,
         variant.name,

@@ -24,6 +24,8 @@ from evaluators.tasks.task import Task, Variant, check_names, needs_pool
 from evaluators.tasks.translation import is_translation
 
 MAX_REPLIES = 50_000_000
+# Under a `limit`, a classifier that was not asked for costs about what the default prompts do.
+_FITTING_CALLS_PER_ITEM = 5
 
 
 class _PlannedTask(NamedTuple):
@@ -33,6 +35,8 @@ class _PlannedTask(NamedTuple):
     layout: str | None
     variants: list[tuple[Variant, Prompt]]
     classifier: Variant | None
+    #: The most calls for all of a model's fits of that classifier.
+    fitting_budget: int | None = None
 
 
 def plan(study: Study, models: Sequence[ModelOptions]) -> list[Cell]:
@@ -81,11 +85,13 @@ def _cells(model: ModelOptions, tasks: Sequence[_PlannedTask]) -> list[Cell]:
             variant,
             recipe_name(task.name, layout, f"{variant.name}-seed{variant.recipe.seed}"),
         )
-        for task, layout, variants, _ in tasks
+        for task, layout, variants, *_ in tasks
         for variant, template in variants
     ]
     return prompts + [
-        classifier_cell(one.task, one.classifier, model_for(None), model.label, model.concurrency)
+        classifier_cell(
+            one.task, one.classifier, model_for(None), model.label, model.concurrency
+        ).within_budget(one.fitting_budget)
         for one in tasks
         if one.classifier
     ]
@@ -115,10 +121,12 @@ def _plan_task(
         return variant._replace(name=name, instruction=instruction)
 
     prompts = [(named(one), task.template(one)) for one in _variants(study, task)]
-    classifier = None
+    classifier = budget = None
     if _tries_classifier(study, options, task):
         classifier = named(classifier_variant(task, seed=study.seeds[0]))
-    return _PlannedTask(task, layout, prompts, classifier)
+        if study.classifier == "auto" and options.limit:
+            budget = _FITTING_CALLS_PER_ITEM * options.limit
+    return _PlannedTask(task, layout, prompts, classifier, budget)
 
 
 def _variants(study: Study, task: Task) -> list[Variant]:
@@ -146,7 +154,7 @@ def _variants(study: Study, task: Task) -> list[Variant]:
 def _tries_classifier(study: Study, options: TaskOptions, task: Task) -> bool:
     if study.classifier != "auto":
         return study.classifier and not (task.recipe.cot and False in study.cot)
-    return suits_classifier(options, task)
+    return not task.is_benchmark and suits_classifier(options, task)
 
 
 def suits_classifier(options: TaskOptions, task: Task) -> bool:

@@ -236,6 +236,7 @@ def benchmark_task(options: TaskOptions) -> Task:
         answer_key="answer",
         selectors=("fixed",),
         sources={"fixed": FixedExamples([example(source[i]) for i in benchmark.shown])},
+        is_benchmark=True,
         notes=notes,
     )
 

@@ -190,6 +190,8 @@ class Task:
     sources: Mapping[str, ExampleSource] = field(default_factory=dict)
     #: As examples, the rows of a halved file that are not in the pool.
     held_back: Examples = ()
+    #: Whether it is one of the paper's benchmarks, which by default compare only prompts.
+    is_benchmark: bool = False
     #: What a reader of the results must know.
     notes: list[str] = field(default_factory=list)
     _built: dict[Selection, ExampleSelector] = field(default_factory=dict, init=False, repr=False)

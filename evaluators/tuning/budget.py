@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from evaluators.execution.fitted import MIN_CALLS_TO_FIT
 from evaluators.tuning.race import Round, schedule
 
 #: Twelve calls confirm, on six items: fewer can never show a gain.
@@ -14,7 +15,7 @@ _MIN_ITEMS, _ENOUGH_ITEMS = 24, 50
 _CONFIRMING_SHARE = 1 / 3
 # The fit that is shipped gets the most, as only its calls make the user's chain more accurate.
 _TRIAL_FITS_SHARE, _FINAL_FIT_SHARE = 0.1, 0.4
-_MIN_CALLS_TO_FIT, _MAX_CALLS_TO_FIT = 10, 1000
+_MAX_CALLS_TO_FIT = 1000
 # Each instruction on each model, where the user lists several, gets this many before that fit.
 _CALLS_PER_LISTED = 60
 # More candidates on the same few items would only give luck more chances to win.
@@ -38,7 +39,7 @@ def fit_limits(
 ) -> FitLimits | None:
     """None if the rest of the budget would be too small for a search."""
     final = min(int(budget * _FINAL_FIT_SHARE), _MAX_CALLS_TO_FIT)
-    trial = min(max(int(budget * _TRIAL_FITS_SHARE) // models, _MIN_CALLS_TO_FIT), final)
+    trial = min(max(int(budget * _TRIAL_FITS_SHARE) // models, MIN_CALLS_TO_FIT), final)
     if (listed := models * instructions) > 1:
         final = min(final, max(budget - models * trial - listed * _CALLS_PER_LISTED, trial))
     if budget - final - models * trial < MIN_BUDGET:

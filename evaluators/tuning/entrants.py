@@ -8,7 +8,12 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import ensure_config, merge_configs, set_config_context
 
 from evaluators.execution.cells import Cell
-from evaluators.execution.fitted import CLASSIFIER, classifier_cell, classifier_variant
+from evaluators.execution.fitted import (
+    CLASSIFIER,
+    classifier_cell,
+    classifier_variant,
+    with_max_calls,
+)
 from evaluators.store.recipes import recipe_name
 from evaluators.store.rows import Reply
 from evaluators.study.spec import ModelOptions
@@ -28,7 +33,7 @@ class Entrants:
     def classifiers(self, max_calls: int, seed: int, trait_count: int) -> list[Candidate]:
         """One for each model, in the first wording. None is like any other candidate."""
         (instruction, _), task = next(iter(self._parts.tasks.items()))
-        variant = _limited(classifier_variant(task, seed=seed), max_calls)
+        variant = with_max_calls(classifier_variant(task, seed=seed), max_calls)
         variant = variant._replace(instruction=instruction)
         return [
             Candidate(variant, name, ((CLASSIFIER, name),) * trait_count) for name in self._models
@@ -61,7 +66,7 @@ class Entrants:
         if cell.calls_to_fit:
             if not max_calls:
                 return None
-            variant = _limited(variant, max_calls)
+            variant = with_max_calls(variant, max_calls)
         shipped = replace(cell, task=cell.task.with_items([]), variant=variant)
         has_more = len(variant.examples) > len(cell.task.pool)
         return shipped if has_more or shipped.calls_to_fit > cell.calls_to_fit else None
@@ -99,9 +104,3 @@ class _CallCounter(BaseCallbackHandler):
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], **kwargs: Any) -> None:
         self.prompts.update(prompts)
-
-
-def _limited(variant: Variant, max_calls: int) -> Variant:
-    assert variant.recipe.classifier is not None
-    settings = variant.recipe.classifier.model_copy(update={"max_calls": max_calls})
-    return variant._replace(recipe=variant.recipe.model_copy(update={"classifier": settings}))

@@ -70,6 +70,27 @@ def test_a_plain_comparison_also_tries_the_classifier_and_ships_it(guesser, tmp_
     assert len(guesser.seen) <= calls + 1
 
 
+@pytest.mark.parametrize(
+    ("options", "calls", "is_bounded"),
+    [
+        ({"limit": 4}, 20, True),
+        ({"limit": 4, "classifier": True}, 60, False),
+        ({"limit": 40}, 60, False),
+        ({"limit": 18, "examples": None}, 90, True),  # Five folds, and the fit to ship.
+    ],
+)
+def test_a_limit_bounds_a_fit_that_was_not_asked_for(
+    guesser, tmp_path, capsys, options, calls, is_bounded
+):
+    options = {"examples": tickets(60, 100)} | options
+    [table] = compare(tickets(40), guesser, out=tmp_path, **options).tables
+
+    assert f"Fitting the classifier takes {calls} calls" in capsys.readouterr().err
+    assert calls < len(guesser.seen) <= calls + 5 * options["limit"]
+    assert any("Because of the limit" in note for note in table.notes) == is_bounded
+    assert table.result("classifier").n == options["limit"]
+
+
 def test_the_classifier_takes_a_model_with_steps_after_it(guesser):
     findings = compare(tickets(12), guesser | StrOutputParser(), examples=tickets(30, 100))
     assert (findings.results[-1].variant, findings.results[-1].score) == ("classifier", 1)

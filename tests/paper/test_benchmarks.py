@@ -5,10 +5,11 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from fake_models import ScriptedLLM
 from paper_reference import FILES, NOUNS, qa_prompt
 
 from ensprompt_chains import InputError, hold_out
-from evaluators import load_task
+from evaluators import compare, load_task
 
 SIZES = {
     "csqa": 1221,
@@ -94,6 +95,19 @@ def test_a_limit_keeps_both_labels_of_a_sorted_benchmark(data):
     items = load_task("sports", data_dir=data / "paper", limit=100).items
 
     assert 35 <= sum(one.target == "plausible" for one in items) <= 65
+
+
+def test_a_benchmark_compares_only_prompts_unless_the_classifier_is_asked_for(data):
+    model, options = ScriptedLLM(respond=lambda _: "yes"), {"data_dir": data / "paper", "limit": 6}
+
+    def variants(*given, **more):
+        return [one.variant for one in compare(*given, model, **more).results]
+
+    prompts = ["vanilla/fixed", "err/fixed"]
+    assert variants("strategyqa", **options) == prompts
+    assert len(model.seen) == 12
+    assert variants(load_task("sports", **options)) == prompts
+    assert variants("sports", classifier=True, **options) == [*prompts, "classifier"]
 
 
 def test_a_changed_or_missing_download_is_refused(own_data, serve):

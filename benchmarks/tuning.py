@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from evaluators.tuning.race import Outcomes, race, schedule
+from evaluators.tuning.race import RoundScores, race, schedule
 
 GRIDS = Path(__file__).with_name("grids")
 SHARES = (1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4)
@@ -41,7 +41,7 @@ class Grid(NamedTuple):
 def ours(grid, budget, rng):
     def play(alive, positions):
         scores = grid.right[np.ix_(alive, positions)]
-        return Outcomes(scores, np.broadcast_to(grid.costs[alive, None], scores.shape))
+        return RoundScores(scores, np.broadcast_to(grid.costs[alive, None], scores.shape))
 
     return race(grid.traits, schedule(*grid.right.shape, budget), play)
 

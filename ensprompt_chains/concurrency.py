@@ -7,11 +7,17 @@ from threading import Event, local
 from typing import Any, TypeVar, TypeVarTuple
 
 from anyio import CapacityLimiter, to_thread
-from langchain_core.runnables.config import ContextThreadPoolExecutor
+from langchain_core.runnables.config import (
+    ContextThreadPoolExecutor,
+    RunnableConfig,
+    get_config_list,
+)
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 Args = TypeVarTuple("Args")
+#: The `config` of a Runnable's `batch`.
+Configs = RunnableConfig | list[RunnableConfig] | None
 
 _Loop = asyncio.AbstractEventLoop | None
 _worker = local()
@@ -80,3 +86,11 @@ def map_concurrently(
     loop = caller_loop()
     with ContextThreadPoolExecutor(limit) as threads:
         return list(threads.map(lambda item: with_caller_loop(loop, function, item), list(items)))
+
+
+def with_max_concurrency(config: Configs, count: int, default: int | None) -> list[RunnableConfig]:
+    """A config for each input of a batch. One that sets no `max_concurrency` gets the default."""
+    return [
+        {**one, "max_concurrency": one.get("max_concurrency") or default}
+        for one in get_config_list(config, count)
+    ]

@@ -52,7 +52,7 @@ def _any_of(texts: Iterable[str]) -> str:
     return "|".join(map(re.escape, texts))
 
 
-# The channel's name runs into its first word, unlike the "analysis" of "analysis of costs".
+# Without its special tokens, gpt-oss writes "analysisWe need". That is not "analysis of costs".
 _OPENING = re.compile(rf'\s*+(?:\w++: *+)?(?!analysis(?![A-Z"]))({_any_of(_THINKING)})')
 _LATER_OPENING = re.compile(rf"(?:(?<=\n)|(?<=[.!] ))(?:{_any_of(_TAGS)})")
 _CLOSING = {opening: re.compile(_any_of(closings)) for opening, closings in _THINKING.items()}

@@ -91,7 +91,7 @@ class Kind(NamedTuple):
 
 
 def _pick(reply: Reply, find: Finder, *, closed: bool) -> ParsedReply:
-    return _whole(final_answer(reply.text, find, closed=closed, cut_off=reply.cut_off), reply)
+    return _parsed(final_answer(reply.text, find, closed=closed, cut_off=reply.cut_off), reply)
 
 
 _option_finder = lru_cache(maxsize=256)(OptionFinder)
@@ -121,7 +121,7 @@ def _parse_label(reply: Reply, labels: Choices) -> ParsedReply:
     if not reply.cut_off and reply.text and reply.text in labels:
         return ParsedReply(reply.text, cut_off=False)
     parsed = _pick(reply, _label_finder(labels), closed=True)
-    if parsed.answer and "," in parsed.answer:  # With one more item, it is another label.
+    if parsed.answer and "," in parsed.answer:  # "a, b, c" is not the label "a, b".
         listed = _label_set_reader(labels).read(reply.text.partition("\n")[0]) or set()
         if not listed.issubset(labels):
             return ParsedReply(None, cut_off=False)
@@ -174,7 +174,7 @@ def _parse_label_set(reply: Reply, labels: Choices) -> ParsedReply:
     if not labels:
         raise InputError("Reading a set of labels needs the labels. Pass them as choices=[...].")
     found = _label_set_reader(labels).read(reply.text, cut_off=reply.cut_off)
-    return _whole(None if found is None else to_json(sorted(found)), reply)
+    return _parsed(None if found is None else to_json(sorted(found)), reply)
 
 
 def _label_set_of(value: Any, labels: Choices) -> str | None:
@@ -185,10 +185,10 @@ def _label_set_of(value: Any, labels: Choices) -> str | None:
 
 def _parse_tool_calls(reply: Reply, _: Choices) -> ParsedReply:
     calls = read_tool_calls(reply.text) if reply.text else None
-    return _whole(None if reply.cut_off and calls == "[]" else calls, reply)
+    return _parsed(None if reply.cut_off and calls == "[]" else calls, reply)
 
 
-def _whole(answer: str | None, reply: Reply) -> ParsedReply:
+def _parsed(answer: str | None, reply: Reply) -> ParsedReply:
     return ParsedReply(answer, reply.cut_off and answer is None)
 
 
@@ -218,7 +218,7 @@ ANSWER_KINDS: dict[AnswerKind, Kind] = {
         _label_set_of,
     ),
     "object": Kind(
-        lambda reply, _: _whole(read_object(reply.text), reply),
+        lambda reply, _: _parsed(read_object(reply.text), reply),
         lambda _: "answer with JSON only",
         _same_object,
         _show_json,

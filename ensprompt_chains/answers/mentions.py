@@ -69,7 +69,7 @@ def mention_at(text: str, value: str, start: int, end: int) -> Mention | None:
 
 @lru_cache(maxsize=1)
 def _has_cue(sentence: str) -> bool:
-    """One search of a sentence spares most of its mentions a slower one each."""
+    """Whether it has any negation or hedge. If not, its mentions skip the slower checks."""
     return bool(_ANY_CUE.search(sentence))
 
 

@@ -132,7 +132,7 @@ class _Stream:
         yield from self._unsent(answer) if self.sent and isinstance(answer, str) else [answer]
 
     def _unsent(self, answer: str) -> Iterator[str]:
-        # A closing tag alone shows that what was sent so far was thinking.
+        # A closing tag with no opening one reveals that the text so far was thinking: start again.
         if (start := answer_start(self.text.getvalue()) or 0) != self.start:
             self.start, self.sent = start, 0
         if piece := answer[self.sent :]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .mentions import Finder, Mention
 
-_USUAL_MAXIMA = (5, 10, 20, 100)
+_COMMON_SCALE_TOPS = (5, 10, 20, 100)
 _VALUE = re.compile(r"(-?\d{1,9}(?:\.\d++)?)(?: stars?| points?)?", re.I)
 _RANGE = r"-?\d{1,3}(?:[ ]\([^()]{1,40}\))?[ -]?(?:to|through|and|[-–—])[ -]?\d{1,3}\b"
 _SCALE = re.compile(
@@ -49,7 +49,7 @@ class RatingFinder:
         self._find, self._values = find, set(values)
         highest = max(values, default=0)
         # A sample of ratings may lack the best one.
-        usual = next((top for top in _USUAL_MAXIMA if top >= highest), None)
+        usual = next((top for top in _COMMON_SCALE_TOPS if top >= highest), None)
         self._maxima = {highest, usual} if highest > 2 and usual else set()
 
     def find(self, text: str) -> Iterator[Mention]:
@@ -76,7 +76,9 @@ class RatingFinder:
             return False
         if not self._maxima:
             is_marked = not self._values and _is_decimal_mark(text, match)
-            return top in _USUAL_MAXIMA and (is_marked or _is_worded_as_rating(text, *match.span()))
+            return top in _COMMON_SCALE_TOPS and (
+                is_marked or _is_worded_as_rating(text, *match.span())
+            )
         is_fraction = score / top in self._values and score not in self._values and score < top
         counts_things = _COUNTS_THINGS.match(text, match.end()) and not match["slash"]
         return top in self._maxima and not is_fraction and not counts_things

@@ -32,7 +32,7 @@ from ensprompt_chains.classification.prompting import default_layout
 from ensprompt_chains.classification.rows import Row, fields_for, input_row
 from ensprompt_chains.classification.settings import ClassifierSettings, TargetKind
 from ensprompt_chains.classification.storage import restore, store
-from ensprompt_chains.concurrency import raise_if_cancelled, run_in_thread
+from ensprompt_chains.concurrency import Configs, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
 from ensprompt_chains.files import as_examples, read_examples
 
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from langchain_core.decisions import BaseDecisionModel
 
 Input = str | Mapping[str, Any]
-Configs = RunnableConfig | list[RunnableConfig] | None
 
 _INPUTS_PER_STEP = 256
 # Shared, since a lock in the chain would keep it from being copied.

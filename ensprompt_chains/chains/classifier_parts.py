@@ -42,7 +42,7 @@ def targets_in(examples: Examples, target: str) -> list[Any]:
 
 
 def with_separator(recipe: Recipe, examples: Examples) -> Recipe:
-    """It is kept, so that an example added later is split as the first ones were."""
+    """The recipe with its label sets' separator, so that later examples are split alike."""
     settings = settings_of(recipe)
     if settings.kind == "label" or settings.separator:
         return recipe

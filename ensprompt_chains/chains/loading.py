@@ -22,7 +22,7 @@ from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.editing import Inputs
 from ensprompt_chains.selectors.named import Selection
 
-# Or a slow save could replace a later one.
+# One save at a time, or a slow one could overwrite a later one.
 _saving = threading.Lock()
 
 

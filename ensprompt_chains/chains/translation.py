@@ -20,7 +20,7 @@ from ensprompt_chains.selectors.named import Selection
 Pair = Sequence[str] | Mapping[str, str]
 
 _LEAD_IN = "Translate the following sentence:"
-_LONGEST_SOURCE = 120  # Words, as in the paper.
+_MAX_SOURCE_WORDS = 120  # As in the paper.
 _LAYOUTS = {
     "alpaca": Layout(
         prefix="Instruction: Translate the following <from> text into <to>.",
@@ -101,7 +101,7 @@ def translation_examples(pairs: Iterable[Pair]) -> Iterator[Example]:
                 f"Pair {position} is {pair!r:.80}. Give a tuple of two texts, or a dict with "
                 "the keys 'source' and 'target'."
             )
-        is_short = len(source) <= 2 * _LONGEST_SOURCE or len(source.split()) <= _LONGEST_SOURCE
+        is_short = len(source) <= 2 * _MAX_SOURCE_WORDS or len(source.split()) <= _MAX_SOURCE_WORDS
         if is_short and source.strip() and target.strip():
             yield {"source": _one_line(source), "target": _one_line(target)}
 

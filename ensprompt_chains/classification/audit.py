@@ -123,6 +123,6 @@ def _held_out_probabilities(
 
 
 def _probability_of_error(probability: Matrix, labels: int) -> Matrix:
-    """By Bayes' rule, for a label of this probability, if a slip may give any other label."""
+    """That a label of this probability is wrong: Bayes' rule, with uniform label noise."""
     slipped = _PRIOR_ERROR_RATE * (1 - probability) / (labels - 1)
     return slipped / (slipped + (1 - _PRIOR_ERROR_RATE) * probability)

@@ -1,4 +1,8 @@
-"""What the examples say of an input, as one table of scores for each signal."""
+"""What the examples say of an input, as one table of scores for each signal.
+
+A signal is one way to score the labels: by words, embeddings, label names, the model's label
+scores, or its hidden states. A head is the ridge regression behind a signal that is learned.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -55,7 +55,7 @@ def _labels_in(rows: Sequence[Row]) -> list[str]:
     return sorted({one for row in rows for one in members(row.label)})
 
 
-@lru_cache(maxsize=5)  # One for each head. Kept by every block, they would outweigh the examples.
+@lru_cache(maxsize=5)  # One for each head. Keeping every block's would take too much memory.
 def _inverse(block: _Block) -> Matrix:
     factor = _factor(block.kernel(block.features, block.features), block.penalty)
     return np.asarray(linalg.cho_solve(factor, np.eye(len(block.rows))))
@@ -140,7 +140,7 @@ class RidgeHead:
         if len(self.blocks) > 1:
             local = [self._local_scores(search.found(i), labels) for i in range(len(inputs))]
             scores += _LOCAL_SHARE * (np.array(local) - scores)
-        # Among many labels the best score stands far out, more than the odds on it do.
+        # Among many labels the top score is an outlier, so arcsinh compresses the large ones.
         scale = len(labels) ** -0.5
         return np.asarray(scale * np.arcsinh(scores / scale))
 

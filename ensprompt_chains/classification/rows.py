@@ -28,7 +28,7 @@ Key = tuple[str, ...]
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """An input and what is known of it. Duplicates share a row, so none vouches for its twin."""
+    """An input and what is known of it. Duplicates share a row, so they are held out together."""
 
     key: Key
     text: str

@@ -43,7 +43,7 @@ def split(text: str, separator: str | None) -> list[str]:
 
 
 def coverage(values: Sequence[str]) -> float:
-    """The share of values that recur: Good and Turing's chance that a new one is already known."""
+    """The share of values that recur: the Good-Turing estimate that a new one is known."""
     return sum(count for count in Counter(values).values() if count > 1) / len(values)
 
 

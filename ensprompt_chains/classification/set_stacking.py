@@ -54,7 +54,7 @@ def distribution(weights: Weights, signals: Signals, labels: Sequence[str]) -> S
 
 
 def confidence(weights: Weights, sets: SetDistribution, chosen: Mask) -> Matrix:
-    """That a set is right, which is never likelier than that any one label is."""
+    """The probability that a set is right, capped by that of its least certain label."""
     slope, intercept = _of_sets(weights).platt
     scaled = expit(slope * _log_odds(sets, chosen) + intercept)
     weakest = np.where(chosen, sets.marginals, 1 - sets.marginals).min(axis=1)

@@ -13,7 +13,7 @@ from ensprompt_chains.classification.settings import Weights
 #: Each signal's scores, a row for each input and a column for each label.
 Signals = Mapping[str, Matrix]
 
-# What a few examples cannot overrule: the weight of each signal, once scaled to unit variance.
+# The prior mean of each signal's weight, once it has unit variance. Few examples barely move it.
 PRIOR_WEIGHTS = {
     "words": 0.3,
     "embeddings": 0.7,
@@ -110,7 +110,7 @@ def logits_of(weights: Weights, signals: Signals, labels: Sequence[str]) -> Matr
 
 
 def _min_weight(signal: str, examples: int) -> float:
-    """Leaving one of few examples out counts against its label, so their scores look worthless."""
+    """Leave-one-out underrates a small pool's signals, so their weights get a higher floor."""
     share = 1 - examples / _FEW_EXAMPLES if signal in ("words", "embeddings") else 0
     return max(MIN_WEIGHT, share * PRIOR_WEIGHTS[signal])
 

@@ -8,9 +8,9 @@ from scipy.special import betaincinv
 from ensprompt_chains.classification.rows import Mask, Matrix
 
 _MAX_LOSS_FROM_SKIPPING = 0.003
-# A handful of examples cannot show that skipping is safe: the next one might have lost this much.
+# Taken off the allowed total loss, so that a handful of examples cannot show skipping to be safe.
 _LOSS_MARGIN = 0.1
-# The share of pools on which a target accuracy may be missed, mostly by little.
+# The chance that the true accuracy is under the target: the lower bound is this quantile.
 _RISK = 0.25
 _JEFFREYS_PRIOR = 0.5
 

@@ -1,4 +1,4 @@
-"""Makes many calls to a model, so that one that fails costs no other."""
+"""Makes many calls to a model. One that fails does not lose the others' replies."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar

@@ -7,17 +7,16 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import RunnableBindingBase
 from xxhash import xxh3_64_hexdigest
 
 from ensprompt_chains.answers.schema_parser import CutOffObjectError
 from ensprompt_chains.answers.schemas import JsonSchema
+from ensprompt_chains.concurrency import Configs, with_max_concurrency
 from ensprompt_chains.models.backend import unwrap
 from ensprompt_chains.models.client_errors import server_message
 from ensprompt_chains.models.faults import fault_of
-
-Configs = RunnableConfig | list[RunnableConfig] | None
 
 _ABOUT_THE_SCHEMA = re.compile(
     r"response.?(format|mime)|output.?(config|format)|text\.format|schema|grammar|json.mode|"
@@ -76,10 +75,7 @@ class SchemaRequest(RunnableBindingBase[Any, Any]):
 
     def _bounded(self, config: Configs, count: int) -> list[RunnableConfig]:
         own = getattr(unwrap(self.bound)[0], "max_concurrency", None)
-        return [
-            {**one, "max_concurrency": one.get("max_concurrency") or own}
-            for one in get_config_list(config, count)
-        ]
+        return with_max_concurrency(config, count, own)
 
     @contextmanager
     def _unless_refused(self) -> Iterator[None]:

@@ -15,6 +15,7 @@ from langchain_core.prompts import (
 from pydantic import BaseModel
 
 from ensprompt_chains.prompts.chat import EnsembleChatPromptTemplate
+from ensprompt_chains.prompts.stock import literal
 
 #: A role and its text; or `placeholder` or `optional`, and a variable that holds messages.
 Turn = tuple[str, str]
@@ -80,7 +81,7 @@ def _turn(part: Any) -> Turn | None:
     if isinstance(part, MessagesPlaceholder):
         turn = "optional" if part.optional else "placeholder", part.variable_name
     elif isinstance(part, BaseMessage) and part.type in _ROLES.values():
-        text = part.text.replace("{", "{{").replace("}", "}}")
+        text = literal(part.text)
         return (part.type, text) if part == type(part)(str(part.text)) else None
     elif type(part) in _ROLES and type(part.prompt) is PromptTemplate:
         if part.prompt.template_format != "f-string":

@@ -90,7 +90,7 @@ def _listed_examples(selector: object) -> list[Example]:
 
 
 def _nouns_in_pool(pool: Pool, fields: Fields) -> Nouns:
-    """Reads each example once, however many templates share the pool, and once more if it goes."""
+    """The counts are shared by all templates on a pool, and updated only for its edits."""
 
     def scan(ids: Sequence[int]) -> Counter[str]:
         found = Counter[str]()

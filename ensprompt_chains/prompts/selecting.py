@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list, merge_configs
 from pydantic import ConfigDict
 
-from ensprompt_chains.concurrency import run_in_thread
+from ensprompt_chains.concurrency import Configs, run_in_thread
 from ensprompt_chains.prompts.renderer import Rendering
 from ensprompt_chains.prompts.stock import (
     source_of,
@@ -22,8 +22,6 @@ from ensprompt_chains.prompts.stock import (
 from ensprompt_chains.selectors.adapters import ForeignSelector
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import names_an_answer
-
-Configs = RunnableConfig | list[RunnableConfig] | None
 
 
 class Call(NamedTuple):

@@ -12,7 +12,7 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request, first_allowed
 from ensprompt_chains.selectors.editing import Edit, Inputs, SameInput
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
-from ensprompt_chains.selectors.validation import Schema, nearest_examples
+from ensprompt_chains.selectors.validation import RequiredFields, nearest_examples
 
 # Shared, since each use of a template wraps its list anew.
 _editing = threading.Lock()
@@ -98,10 +98,10 @@ class ForeignSelector(ExampleSelector):
     def check_example(self, example: Example) -> None:
         if isinstance(listed := getattr(self.selector, "examples", None), list):
             sample = [one for one in listed[:SAMPLE_SIZE] if isinstance(one, dict)]
-            Schema.of(sample, self.input_keys).check(example)
+            RequiredFields.of(sample, self.input_keys).check(example)
         elif hasattr(self.selector, "vectorstore"):
             sample = nearest_examples(lambda: self._choose_one(Request(example)))
-            Schema.of(sample, self.input_keys).check(example, self.input_keys or ())
+            RequiredFields.of(sample, self.input_keys).check(example, self.input_keys or ())
 
     def add_example(self, example: Example) -> Any:
         self.check_example(example)

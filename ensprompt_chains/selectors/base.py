@@ -14,7 +14,7 @@ from ensprompt_chains.files.memory import as_example
 from ensprompt_chains.selectors.editing import Edit, Inputs
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, input_text
 from ensprompt_chains.selectors.holdout import own_row
-from ensprompt_chains.selectors.validation import Schema
+from ensprompt_chains.selectors.validation import RequiredFields
 
 T = TypeVar("T")
 Example = dict[str, Any]
@@ -80,7 +80,7 @@ class ExampleSelector(BaseExampleSelector):
 
     def check_example(self, example: Example) -> None:
         """Raise if `add_example` would refuse this example. Changes nothing."""
-        Schema.of(self.sample(SAMPLE_SIZE), self.input_keys).check(example)
+        RequiredFields.of(self.sample(SAMPLE_SIZE), self.input_keys).check(example)
 
     def prepare_edit(self, inputs: Inputs, new: Example | None) -> Edit:
         """A checked edit that puts `new`, or nothing, in place of the examples with this input."""

@@ -45,7 +45,7 @@ class IndexedSelector(PoolSelector):
         self._current_index()
 
     def check_example(self, example: Example) -> None:
-        self._schema.check(example, self.fields.keys)
+        self._required_fields.check(example, self.fields.keys)
         super().check_example(example)
 
     def save(self, folder: str | PathLike[str]) -> None:

@@ -50,7 +50,7 @@ class EmbeddingExampleSelector(PoolSelector):
         )
 
     def check_example(self, example: Example) -> None:
-        self._schema.check(example, self.fields.keys)
+        self._required_fields.check(example, self.fields.keys)
         super().check_example(example)
 
     def _prepare_put(self, example: Example) -> Callable[[Sequence[int]], None]:

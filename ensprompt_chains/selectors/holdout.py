@@ -66,8 +66,8 @@ def hold_out(keys: Sequence[str], items: Iterable[Mapping[str, Any]] = ()) -> It
 
     In an app an exact match is the best example there is; in an evaluation it is the answer.
     Give the `items` being asked if a chain may edit them, or hand them to threads of its own.
-    An input that is none of them as it stands is then kept from them all, and a thread outside
-    any block keeps each of them from its own row.
+    An input that matches none of them then gets none of them as an example, and even in a thread
+    outside the block, no item gets its own row.
     """
     block = _Block(keys, items)
     token = _entered.set((*_entered.get(), block))

@@ -77,7 +77,7 @@ class Selection(BaseModel, frozen=True, extra="forbid"):
         return ConcatenatedExampleSelector(parts, distinct=self.distinct) if parts[1:] else parts[0]
 
     def as_of_now(self, selector: ExampleSelector) -> tuple[Self, Pool | list[Example]]:
-        """What would `build` an equal of a selector that this built, with its edits."""
+        """The selection and examples from which `build` gives this selector again, with edits."""
         if isinstance(selector, ConcatenatedExampleSelector):
             selector = selector.selectors[0]
         if not isinstance(selector, PoolSelector):
@@ -90,7 +90,7 @@ class Selection(BaseModel, frozen=True, extra="forbid"):
 
 
 def _row(public_name: str, *fields: str) -> Callable[..., ExampleSelector]:
-    """Builds a class from these fields of a selection, and imports it no sooner."""
+    """A builder that passes these fields of a selection to a class, which it imports lazily."""
 
     def build(selection: Selection, pool: Pool, **options: Any) -> ExampleSelector:
         options |= selection.model_dump(include={*fields, "spread"}, exclude_none=True)

@@ -24,7 +24,7 @@ from ensprompt_chains.selectors.base import (
 from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs, SameInput, input_values
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 from ensprompt_chains.selectors.spread import Labels, label_field
-from ensprompt_chains.selectors.validation import Schema, read_pool
+from ensprompt_chains.selectors.validation import RequiredFields, read_pool
 
 
 class PoolSelector(ExampleSelector):
@@ -77,11 +77,11 @@ class PoolSelector(ExampleSelector):
         return list(islice(self.pool, limit))
 
     @cached_property
-    def _schema(self) -> Schema:
-        return Schema.of(self.sample(SAMPLE_SIZE), self.fields.keys)
+    def _required_fields(self) -> RequiredFields:
+        return RequiredFields.of(self.sample(SAMPLE_SIZE), self.fields.keys)
 
     def check_example(self, example: Example) -> None:
-        self._schema.check(example, [self.spread] if self.spread else [])
+        self._required_fields.check(example, [self.spread] if self.spread else [])
 
     def add_example(self, example: Example) -> None:
         """Add an example to this selector alone."""

@@ -22,7 +22,7 @@ from ensprompt_chains.selectors.base import (
 )
 from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs, SameInput
 from ensprompt_chains.selectors.fields import QueryFields
-from ensprompt_chains.selectors.validation import Schema, nearest_examples
+from ensprompt_chains.selectors.validation import RequiredFields, nearest_examples
 from ensprompt_chains.selectors.vector_store import check_can_delete, find_ids
 
 
@@ -98,11 +98,11 @@ class RetrieverExampleSelector(ExampleSelector):
                 f"A {type(self.retriever).__name__} cannot take new documents. "
                 "Add the example to the index behind it."
             )
-        Schema().check(example, self.input_keys or ())
+        RequiredFields().check(example, self.input_keys or ())
         if not self.to_example:  # With one, the stored fields need not be those of its results.
             sample = nearest_examples(lambda: self._fetch(self._text_of(example)))
             stored = [{k: v for k, v in one.items() if k != "page_content"} for one in sample]
-            Schema.of(stored, self.input_keys).check(example)
+            RequiredFields.of(stored, self.input_keys).check(example)
 
     def _text_of(self, example: Mapping[str, Any]) -> str:
         return well_formed((self._fields or QueryFields.of(example, None)).example_text(example, 0))

@@ -13,7 +13,7 @@ from ensprompt_chains.retrieval.pool import Pool, batches
 from ensprompt_chains.selectors.fields import answer_keys, field_of, names_an_answer
 from ensprompt_chains.selectors.holdout import comparable
 
-_DEEPER = 16
+_DEPTH_FACTOR = 16
 
 
 def label_field(spread: bool | str, names: Sequence[str], input_keys: Sequence[str]) -> str:
@@ -80,7 +80,7 @@ class Labels:
         """
         taken, depth = self.of_examples(shown), k
         while True:
-            ids = np.asarray(ranking(depth := depth * _DEEPER), np.intp)
+            ids = np.asarray(ranking(depth := depth * _DEPTH_FACTOR), np.intp)
             labels, size = self.of(ids), len(self._numbers)
             first_round = np.bincount(np.array(taken, np.intp), minlength=size)
             ranks, rounds = _rounds(ids, labels, first_round, k, skip)

@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 
 class SyntaxSelector(IndexedSelector):
-    """Chooses among BM25's best `candidates`, and parses an example when it first is one.
+    """Chooses among BM25's best `candidates`, and parses an example when first needed.
 
     The parser is `nlp`, or else the spaCy `model` (a name or a folder), or else the smallest
     installed model of `language`. Ties keep BM25's order. With `candidates=None` every example
-    is one, and ties go to the earlier example.
+    is a candidate, and ties go to the earlier example.
     """
 
     _pool_batch: tuple[Order, TreeBatch] | None = None

@@ -14,7 +14,7 @@ from ensprompt_chains.selectors.fields import QueryFields, answer_keys, key_name
 
 
 @dataclass(frozen=True)
-class Schema:
+class RequiredFields:
     """The fields that a new example needs, judging by some that a selector already has."""
 
     known: frozenset[str] = frozenset()

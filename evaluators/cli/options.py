@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from ensprompt_chains.errors import InputError
+from ensprompt_chains.errors import InputError, given
 
 
 def _task(*names: str, help: str, **settings: Any) -> Any:
@@ -145,8 +145,7 @@ class ModelArguments:
         return labelled("--model", self.names(), default=lambda _, model: model)
 
     def options(self) -> dict[str, Any]:
-        given = vars(self) | {"models": None, "chat": self.chat or None}
-        return {name: value for name, value in given.items() if value is not None}
+        return given(vars(self) | {"models": None, "chat": self.chat or None})
 
 
 def labelled(
@@ -186,12 +185,12 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     }
 
     @wraps(command)
-    def gather(**given: Any) -> None:
+    def gather(**values: Any) -> None:
         built = {
-            name: group(**{field.name: given.pop(field.name) for field in fields(group)})
+            name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
         }
-        command(**built, **given)
+        command(**built, **values)
 
     spread = [
         parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)

@@ -30,6 +30,7 @@ from evaluators.store.recipes import RecipeFiles
 from evaluators.store.rows import Reply
 from evaluators.tasks.task import Task, Variant
 
+#: How many items a cell is asked before the next cell has its turn.
 TURN = 64
 
 #: The steps before a model, the model, and the steps after it.
@@ -116,7 +117,7 @@ class Cell:
 
     @property
     def only_generates(self) -> bool:
-        """Whether any copy of the model could answer its requests."""
+        """Whether its requests are plain generation, which a Ray worker could serve."""
         return type(self) is Cell and self._label_texts is None
 
     @property
@@ -241,7 +242,7 @@ def in_turns(cells: Sequence[Cell], size: int = TURN) -> Iterator[tuple[Cell, li
 
 
 def _split(chain: Model, task: Task) -> Parts:
-    """Where no one model is in sight, all between the prompt and the parser stands for it."""
+    """If the chain has no single model, all between its prompt and parser counts as one."""
     if type(chain) is RunnableBinding and not chain.kwargs and not chain.config_factories:
         before, model, after = _split(chain.bound, task)
         return (

@@ -122,7 +122,7 @@ def device() -> str:
 
 
 def executor(cell: Cell) -> Executor:
-    """A server does its own work, and its key has no business on other machines."""
+    """Ray workers where they can serve. A hosted model is called here, so its key stays here."""
     is_hosted = not cell.backend.is_local and secrets_of(cell.backend.runnable)
     return Workers(cell) if cell.only_generates and not is_hosted else Executor(cell)
 

@@ -35,8 +35,8 @@ NO_MODEL = "no model"
 MIN_CALLS_TO_FIT = 10
 
 _FOLDS = 5
-# Examples that are test items too are left out, unless they are more than this share of all.
-_MAX_DROPPED = 0.1
+# Examples that are test items too are dropped, up to this share. Past it, the fit is by folds.
+_MAX_DROPPED_SHARE = 0.1
 # Embedding a large pool for a reference row alone could take far longer than the study.
 _MAX_REFERENCE_EXAMPLES = 5000
 
@@ -172,7 +172,7 @@ class ClassifierCell(Cell):
         assert self.variant is not None
         rows = list(self.variant.examples)
         folds = [self._folds.get(question_of(row, self.task.input_keys)) for row in rows]
-        if len(rows) - folds.count(None) <= _MAX_DROPPED * len(rows):
+        if len(rows) - folds.count(None) <= _MAX_DROPPED_SHARE * len(rows):
             return [[row for row, fold in zip(rows, folds, strict=True) if fold is None]]
         return [
             [row for row, fold in zip(rows, folds, strict=True) if fold != left_out]

@@ -12,7 +12,7 @@ from evaluators.terminal import printable
 _MAX_NAMED = 10
 
 
-def costed(table: Table) -> dict[str, float]:
+def costs_to_draw(table: Table) -> dict[str, float]:
     """By name, the costs to draw: none unless they differ."""
     scored = [one for one in table.results if one.n]
     measure = common_measure(scored)
@@ -22,7 +22,7 @@ def costed(table: Table) -> dict[str, float]:
 
 def cost_figure(table: Table) -> Figure:
     """The variants are listed best first. Past ten, the rest are grey."""
-    known, scale = costed(table), 100 if table.is_share else 1
+    known, scale = costs_to_draw(table), 100 if table.is_share else 1
     results = sorted(map(table.result, known), key=_score, reverse=not table.is_loss)
     figure = Figure(figsize=(7, 3.4), layout="constrained")
     axes = figure.subplots()

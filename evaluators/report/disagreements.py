@@ -13,7 +13,7 @@ from evaluators.store.database import Store
 from evaluators.store.rows import Trial
 
 COMPACT_JSON: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":")}
-_LONGEST_TEXT = 20_000
+_MAX_TEXT_LENGTH = 20_000
 _UNANSWERED = -1
 
 
@@ -66,8 +66,8 @@ class _Texts:
         self.size = 0
 
     def add(self, text: str) -> list[int]:
-        if (excess := len(text) - _LONGEST_TEXT) > 0:
-            half = _LONGEST_TEXT // 2
+        if (excess := len(text) - _MAX_TEXT_LENGTH) > 0:
+            half = _MAX_TEXT_LENGTH // 2
             text = f"{text[:half]}\n[{excess:,} characters are left out here]\n{text[-half:]}"
         lines = text.split("\n")
         for line in lines:

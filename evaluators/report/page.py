@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensprompt_chains import InputError
 from ensprompt_chains.paths import write_atomically
-from evaluators.report.cost_figure import cost_figure, costed
+from evaluators.report.cost_figure import cost_figure, costs_to_draw
 from evaluators.report.disagreements import COMPACT_JSON, disagreements
 from evaluators.report.figures import charts, draw_chart, save_figures
 from evaluators.report.label_figures import label_figure
@@ -62,7 +62,7 @@ def write_report(findings: Findings) -> Path:
     has_formats = findings.run.search is None and study.varies_only_prompts
     groups = study.comparable_groups if has_formats else []
     drawn = [chart for group in groups for chart in charts(group, findings.mean_gains)]
-    costed_tables = [table for table in tables if costed(table)][:_MAX_FIGURES]
+    costed_tables = [table for table in tables if costs_to_draw(table)][:_MAX_FIGURES]
     labelled = [table for table in tables if table.winner.name in table.outcomes.labels]
     paths = iter(
         save_figures(

@@ -54,7 +54,7 @@ def tabulate(
     )
     alone = [one for one in references if one.is_classifier]
     allows_classifier = reporting.allows_classifier or any(one.is_classifier for one in results)
-    # They are a classifier too, so someone who compares only prompts is not advised to use them.
+    # The examples alone are a classifier, so they are never advised in a comparison of prompts.
     rivals = alone if allows_classifier else []
     challenges = judge.compare([(one, rival) for rival in rivals for one in results])
     advice = judge.advise(results[0], rivals, [*tested, *challenges])

@@ -95,7 +95,7 @@ def notes_on(cells: Sequence[ScoredCell], *, repeats: int) -> list[str]:
 
 
 def _has_made_up_probabilities(cell: ScoredCell) -> bool:
-    """A reply that is read gets one confidence if it names a label, and another if not."""
+    """Probabilities that were read from replies, not log-probabilities, take only two values."""
     confidences = [round(max(one.values()), 9) for one in cell.probabilities.values()]
     return bool(cell.cell.row.variant.k) and len(set(confidences)) <= 2 < len(confidences)
 

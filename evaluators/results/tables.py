@@ -173,7 +173,7 @@ class Table:
     references: list[Result]
     #: Each variant against the examples alone, tested apart from the rest.
     against_examples: list[Comparison]
-    #: The first of those the other way round, where the examples alone can be advised.
+    #: The examples alone against the baseline, where they can be advised.
     examples_against_baseline: list[Comparison]
     #: Whether a classifier was asked for. Only then can the examples alone be advised.
     allows_classifier: bool

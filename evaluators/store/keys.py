@@ -21,8 +21,8 @@ from ensprompt_chains.models.secrets import is_secret, without_secrets
 Settings = dict[str, Any]
 
 _UNKNOWN = "instance"
-# What a function does cannot be known, so it is the same only as the very same object. Each is
-# held here, lest another take its id.
+# A function or other opaque object is keyed by its identity. Each is kept alive here, so that its
+# id is never reused.
 _object_tokens: dict[int, tuple[object, str]] = {}
 
 

@@ -15,7 +15,7 @@ from evaluators.store.database import FILE_NAME, NotBegunError, Store, open_stor
 from evaluators.store.keys import ModelKeys
 from evaluators.store.rows import Reply
 from evaluators.study.plan import plan
-from evaluators.study.run import placed
+from evaluators.study.run import execution_for
 from evaluators.study.spec import ModelOptions, Study
 from evaluators.terminal import columns, printable, progress_bar
 
@@ -80,7 +80,7 @@ def dry_run(
     study: Study, out: str | os.PathLike[str] | None = None, *, ray: bool | str = False
 ) -> Forecast:
     """Check a study, and count the calls and tokens that `run_study` would still pay for."""
-    with placed(study.models, ray) as (models, _):
+    with execution_for(study.models, ray) as (models, _):
         cells = [
             one for one in plan(study, list(map(_with_any_key, models))) if not one.is_reference
         ]

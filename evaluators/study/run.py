@@ -1,4 +1,4 @@
-"""Runs a study. It is checked whole, and its chains are built, before any weights are loaded."""
+"""Runs a study, in this process or on Ray."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ def run_study(
     """
     if max_calls is not None and max_calls < 0:
         raise InputError(f"max_calls is {max_calls}. Give 0 or more.")
-    with placed(study.models, ray) as (models, executor):
+    with execution_for(study.models, ray) as (models, executor):
         cells = plan(study, models)
         with open_runner(None if out is None else Path(out), [one.task for one in cells]) as runner:
             return runner.run(
@@ -41,7 +41,7 @@ def run_study(
 
 
 @contextmanager
-def placed(
+def execution_for(
     models: Sequence[ModelOptions], ray: bool | str
 ) -> Iterator[tuple[Sequence[ModelOptions], Callable[[Cell], Executor]]]:
     """The models with the device that they will run on, and what runs them."""

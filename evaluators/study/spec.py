@@ -30,7 +30,7 @@ from ensprompt_chains.models.registry import (
 )
 from evaluators.metrics.named import import_metrics, names_code
 from evaluators.store.rows import Reporting
-from evaluators.tasks.benchmarks import BENCHMARKS
+from evaluators.tasks.benchmarks import names_benchmark
 from evaluators.tasks.loading import BUILT_IN
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
@@ -67,8 +67,8 @@ def _each_checked(values: Any, check: Callable[[Any], Any]) -> Any:
         raise ValueError(fault["msg"].replace("Input", f"{fault['input']!r:.40}", 1)) from None
 
 
-def as_list(models: Any) -> list[Any]:
-    return list(models) if isinstance(models, list | tuple) else [models]
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 Several = Annotated[tuple[T, ...], WrapValidator(_each_checked)]
@@ -183,9 +183,8 @@ class Study(BaseModel, frozen=True, extra="forbid"):
 
 
 def _has_own_wording(task: TaskOptions) -> bool:
-    is_benchmark = isinstance(task.data, str) and task.data in BENCHMARKS
     is_loaded = isinstance(task.data, Task)
-    return task.prompt is not None or is_loaded or is_benchmark or is_translation(task)
+    return task.prompt is not None or is_loaded or names_benchmark(task) or is_translation(task)
 
 
 def load_study(
@@ -229,10 +228,12 @@ def load_study(
     settings = given(model_options or {})
     folder = Path(path).parent
     if "metric" not in overrides:
-        tasks = [_with_code(folder, one, is_allowed=allow_code) for one in tasks]
-    fields["tasks"] = [TaskOptions.of(**_beside(folder, one) | overrides) for one in tasks]
+        tasks = [_with_own_metrics(folder, one, is_allowed=allow_code) for one in tasks]
+    fields["tasks"] = [
+        TaskOptions.of(**_resolve_task_paths(folder, one) | overrides) for one in tasks
+    ]
     fields["models"] = [
-        ModelOptions.of(**(one if model else _model_beside(folder, one)) | settings)
+        ModelOptions.of(**(one if model else _resolve_model_path(folder, one)) | settings)
         for one in models
     ]
     if isinstance(chains := fields.get("chains"), dict):
@@ -241,7 +242,7 @@ def load_study(
                 f"The chains in {path} are code. If you trust it, add --allow-code "
                 "(in Python, `allow_code=True`)."
             )
-        fields["chains"] = {name: _code_beside(folder, one) for name, one in chains.items()}
+        fields["chains"] = {name: _resolve_code_path(folder, one) for name, one in chains.items()}
     return Study.of(**fields)
 
 
@@ -258,7 +259,7 @@ def _entries(fields: dict[str, Any], name: str, key: str) -> list[dict[str, Any]
     return entries
 
 
-def _with_code(folder: Path, task: dict[str, Any], *, is_allowed: bool) -> dict[str, Any]:
+def _with_own_metrics(folder: Path, task: dict[str, Any], *, is_allowed: bool) -> dict[str, Any]:
     """The task's options with its own metrics imported, files being relative to the study."""
     metrics = as_list(task.get("metric"))
     if not (named := list(filter(names_code, metrics))):
@@ -268,11 +269,11 @@ def _with_code(folder: Path, task: dict[str, Any], *, is_allowed: bool) -> dict[
             f"The study's metric {named[0]!r} would run code. If you trust it, pass --allow-code "
             "(in Python, `allow_code=True`)."
         )
-    located = [str(folder / one) if one in named and ".py:" in one else one for one in metrics]
+    located = [_resolve_code_path(folder, one) if one in named else one for one in metrics]
     return task | {"metric": import_metrics(located)}
 
 
-def _beside(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
+def _resolve_task_paths(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
     """The task's options, with paths taken as relative to the study file."""
 
     def locate(value: Any) -> Any:
@@ -290,11 +291,11 @@ def _beside(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _code_beside(folder: Path, reference: Any) -> Any:
+def _resolve_code_path(folder: Path, reference: Any) -> Any:
     return str(folder / reference) if ".py:" in str(reference) else reference
 
 
-def _model_beside(folder: Path, entry: dict[str, Any]) -> dict[str, Any]:
+def _resolve_model_path(folder: Path, entry: dict[str, Any]) -> dict[str, Any]:
     """The model's options, with a folder of weights taken as relative to the study file."""
     provider, _, name = entry["model"].partition(":")
     if not name or not (folder / name).is_dir() or not backend_named(entry["model"]).is_local:

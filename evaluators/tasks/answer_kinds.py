@@ -13,12 +13,13 @@ _NUMBER = re.compile(r"[-+]?[$€£]?(?!0\d)(\d+|\d{1,3}(,\d{3})+)(\.\d+|/\d+)?%
 _DIGITS = re.compile(r"[-+$€£%\d.,/]+")
 _NUMERIC_DATE = re.compile(r"\d\d?[-./](?P<second>\d\d?)[-./]\d{4}")
 _LETTER = re.compile(r"\(?[a-j]\)?")
-_LONGEST_DATE = len("September 30th, 2021")
+_MAX_DATE_LENGTH = len("September 30th, 2021")
 _MAX_LABELS = 1000
 _MAX_NUMERIC_LABELS = 10
 _MAX_RATING = 100
-# Short answers are labels even in a sample that meets most of them once. Others must all but recur.
-_SHORT_ANSWER, _SOME, _NEARLY_ALL = 60, 0.3, 0.9
+# Answers are labels if this share of the rows have one that recurs. Short answers need less.
+_MIN_COVERAGE, _MIN_COVERAGE_IF_SHORT = 0.9, 0.3
+_MAX_SHORT_LENGTH = 60
 
 
 def infer_kind(targets: Sequence[str]) -> AnswerKind:
@@ -41,9 +42,9 @@ def infer_kind(targets: Sequence[str]) -> AnswerKind:
             f"Answers such as {targets[0]!r} may put the day first. Write them as YYYY-MM-DD, "
             "or pass --kind date if the month is first, or --kind text to match them as typed."
         )
-    if all(len(value) <= _LONGEST_DATE and extract_answer(value, "date") for value in values):
+    if all(len(value) <= _MAX_DATE_LENGTH and extract_answer(value, "date") for value in values):
         return "date"
-    is_closed = known >= _NEARLY_ALL and len(values) <= _MAX_LABELS
+    is_closed = known >= _MIN_COVERAGE and len(values) <= _MAX_LABELS
     # Labels may look like code, as `getWeather` does, but no two of them differ in case alone.
     if targets_are_code(targets) and not (is_closed and len(set(targets)) == len(values)):
         return "code"
@@ -53,8 +54,8 @@ def infer_kind(targets: Sequence[str]) -> AnswerKind:
             f"The answers are numbers, except for {len(odd)} such as {odd[0]!r}. Correct those, "
             "or pass --kind text to match every answer as typed."
         )
-    is_short = median(map(len, folded)) <= _SHORT_ANSWER and len(values) <= _MAX_LABELS
-    return "label" if is_closed or (is_short and known >= _SOME) else "text"
+    is_short = median(map(len, folded)) <= _MAX_SHORT_LENGTH and len(values) <= _MAX_LABELS
+    return "label" if is_closed or (is_short and known >= _MIN_COVERAGE_IF_SHORT) else "text"
 
 
 def rating_values(targets: Sequence[str]) -> tuple[str, ...]:

@@ -184,6 +184,10 @@ BENCHMARKS = {
 }  # fmt: skip
 
 
+def names_benchmark(options: TaskOptions) -> bool:
+    return isinstance(options.data, str) and options.data in BENCHMARKS
+
+
 def benchmark_task(options: TaskOptions) -> Task:
     """A benchmark, with the paper's four examples as the `fixed` ones."""
     options.refuse(

@@ -45,7 +45,7 @@ def schema_for(targets: Sequence[Any], given: SchemaLike | str | None) -> JsonSc
 def with_types(objects: Sequence[Any], given: SchemaLike | str | None) -> list[Any]:
     """Cells as the numbers or booleans that a whole column spells, unless the schema wants text."""
     fields = {} if given is None else Schema.of(_read(given)).json_schema.get("properties", {})
-    kept = {name for name, one in fields.items() if "string" in outline(one)} | {
+    kept = {name for name, one in fields.items() if "string" in schema_summary(one)} | {
         name
         for one in objects
         if isinstance(one, dict)
@@ -107,21 +107,21 @@ def _fields(objects: Sequence[dict[str, Any]]) -> JsonSchema:
     }
 
 
-def outline(schema: Any) -> str:
+def schema_summary(schema: Any) -> str:
     """A schema in brief, such as `{city: string, days?: integer}`."""
     if not isinstance(schema, dict):
         return "any"
     if "properties" in schema:
         fields = (
-            f"{name}{'?' * (name not in schema.get('required', ()))}: {outline(one)}"
+            f"{name}{'?' * (name not in schema.get('required', ()))}: {schema_summary(one)}"
             for name, one in schema["properties"].items()
         )
         return f"{{{', '.join(fields)}}}"
     if "items" in schema:
-        return f"[{outline(schema['items'])}]"
+        return f"[{schema_summary(schema['items'])}]"
     types = schema.get("type", "object" if "$ref" in schema else [])
     names = [
         *([types] if isinstance(types, str) else types),
-        *map(outline, schema.get("anyOf", ())),
+        *map(schema_summary, schema.get("anyOf", ())),
     ]
     return "|".join(name for name in names if name != "null") or "any"

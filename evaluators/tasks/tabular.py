@@ -30,7 +30,7 @@ _TARGET = "\0target"
 # not follow the limit, so that a larger one still extends a smaller one.
 _POOL_SAMPLE, _TEST_SAMPLE = 100_000, 20_000
 # A file of up to this many rows is not halved: each row is held out of its own prompt.
-_MAX_ROWS_LEFT_ONE_OUT = 200
+_MAX_LEAVE_ONE_OUT_ROWS = 200
 EVERY_ROW_IS_TESTED = "Every row is tested, with the other rows as its examples."
 
 
@@ -77,7 +77,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
     notes += [note for source in (table, example_table) if source for note in source.notes]
     if table.split:
         notes.append(f"The test items are the {table.split} split.")
-    halves = len(test) > _MAX_ROWS_LEFT_ONE_OUT if options.halve is None else options.halve
+    halves = len(test) > _MAX_LEAVE_ONE_OUT_ROWS if options.halve is None else options.halve
     if is_split and not halves:
         pool = test
         notes.append(EVERY_ROW_IS_TESTED)

@@ -16,7 +16,7 @@ from ensprompt_chains.prompts.values import plain_json
 from evaluators.metrics.named import judges_whole_reply
 from evaluators.tasks.answer_kinds import infer_kind, rating_values
 from evaluators.tasks.options import TaskOptions
-from evaluators.tasks.schemas import outline, schema_for
+from evaluators.tasks.schemas import schema_for, schema_summary
 from evaluators.tasks.structures import structured_kind
 
 _RATING_NAMES = {"rating", "score", "stars", "grade"}
@@ -53,7 +53,7 @@ class Answers:
     def __str__(self) -> str:
         details = ""
         if self.schema is not None:
-            details = outline(self.schema)
+            details = schema_summary(self.schema)
             if len(details) > _SCHEMA_SHOWN:
                 details = details[:_SCHEMA_SHOWN].rpartition(", ")[0] + ", ...} (see the recipe)"
         elif self.kind == "rating":

@@ -50,13 +50,13 @@ def fit_limits(
 
 
 def search_rounds(calls: int, candidates: int, items: int, confirmation_items: int) -> list[Round]:
-    """The search's part of these calls. It gets what the confirmation lacks the items for."""
+    """The search's part of these calls. If the confirmation runs out of items, it gets more."""
     reserved = 2 * min(int(calls * _CONFIRMING_SHARE) // 2, confirmation_items)
     return schedule(candidates, items, min(calls - reserved, _MAX_CALLS_PER_ITEM * items))
 
 
 def budget_per_item(limits: FitLimits | None, *, classifier_won: bool) -> int:
-    """A budget of this many calls for each item confirms on all, if a like candidate wins."""
+    """The total budget that pays for one confirmation item, if this kind of candidate wins."""
     fitting = 0.0
     if limits:
         fitting = _TRIAL_FITS_SHARE + _FINAL_FIT_SHARE * (classifier_won or not limits.final)

@@ -59,7 +59,7 @@ class Choice(NamedTuple):
 
     @property
     def is_seeded(self) -> bool:
-        """A draw that is new for each input is no better under one seed than under another."""
+        """Whether the seed is worth searching: only if it fixes one draw for all inputs."""
         return self.source.is_seeded or self.has_fixed_nouns
 
     @property

@@ -14,7 +14,7 @@ from evaluators.terminal import progress_bar
 from evaluators.tuning.budget import FitLimits, budget_per_item, search_rounds
 from evaluators.tuning.candidates import Candidate, Space
 from evaluators.tuning.entrants import Entrants, fit
-from evaluators.tuning.race import Outcomes, Round, race
+from evaluators.tuning.race import Round, RoundScores, race
 from evaluators.tuning.rounds import Rounds
 from evaluators.tuning.split import Split
 
@@ -128,7 +128,7 @@ class Contest:
                 runner.add([made := self._entrants.cell(field[index], self._parts.search)])
             return made
 
-        def play(running: list[int], positions: range) -> Outcomes:
+        def play(running: list[int], positions: range) -> RoundScores:
             return playing.play(list(map(cell, running)), positions)
 
         listed = [(one.model, one.variant.instruction) for one in field]

@@ -17,7 +17,7 @@ from evaluators.execution.fitted import (
 from evaluators.store.recipes import recipe_name
 from evaluators.store.rows import Reply
 from evaluators.study.spec import ModelOptions
-from evaluators.tasks.task import Examples, Item, Variant
+from evaluators.tasks.task import Examples, Item
 from evaluators.tuning.candidates import Candidate
 from evaluators.tuning.split import Split
 
@@ -31,7 +31,7 @@ class Entrants:
         self._created = {name: one.create() for name, one in models.items()}
 
     def classifiers(self, max_calls: int, seed: int, trait_count: int) -> list[Candidate]:
-        """One for each model, in the first wording. None is like any other candidate."""
+        """One for each model, in the first wording. They share no trait with other candidates."""
         (instruction, _), task = next(iter(self._parts.tasks.items()))
         variant = with_max_calls(classifier_variant(task, seed=seed), max_calls)
         variant = variant._replace(instruction=instruction)

@@ -16,7 +16,7 @@ _BETWEEN_CANDIDATES = 0.08
 _SHARED_QUALITY = 0.8
 _SHARED_NOISE = 0.5
 
-# What twice the cost must gain, in standard deviations of a score: up to half a point of accuracy.
+# The penalty for twice the cost, in standard deviations of a score: up to half a point of accuracy.
 _PRICE_OF_DOUBLING = 0.01
 # How far ahead a favourite is believed to be, in the same unit: about ten points of accuracy.
 _HEAD_START = 0.25
@@ -29,7 +29,7 @@ class Round(NamedTuple):
     positions: range
 
 
-class Outcomes(NamedTuple):
+class RoundScores(NamedTuple):
     """A row for each candidate and a column for each item."""
 
     scores: Array
@@ -49,14 +49,10 @@ def schedule(candidates: int, items: int, budget: int) -> list[Round]:
     return rounds
 
 
-def calls_in(rounds: Sequence[Round]) -> int:
-    return sum(one.candidates * len(one.positions) for one in rounds)
-
-
 def race(
     traits: Sequence[Sequence[Hashable]],
     rounds: Sequence[Round],
-    play: Callable[[list[int], range], Outcomes],
+    play: Callable[[list[int], range], RoundScores],
     favourites: Sequence[int] = (),
     groups: Sequence[Hashable] = (),
 ) -> int:

@@ -1,4 +1,4 @@
-"""Gets a race's numbers from the runner."""
+"""Plays a race's rounds through the runner, and turns the replies into scores."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from evaluators.execution.dispatch import Dispatcher, Executor
 from evaluators.execution.runner import Advance, Runner
 from evaluators.metrics.base import Array, Metric
 from evaluators.results.scoring import ScoredCell, with_worst_scores
-from evaluators.tuning.race import Outcomes
+from evaluators.tuning.race import RoundScores
 
 # A model that has never replied is down once it fails on this many items that another answers.
 _MAX_ITEMS_MISSED = 3
@@ -48,7 +48,7 @@ class Rounds:
         """Those that the items so far took, in this run or an earlier one."""
         return len(self._calls)
 
-    def play(self, cells: Sequence[Cell], positions: range) -> Outcomes:
+    def play(self, cells: Sequence[Cell], positions: range) -> RoundScores:
         """The scores, higher being better, on the items for which the service failed none."""
         store, scorer = self._runner.store, self._runner.scorer(cells[0].task)
         self._lost.append((cells, positions))
@@ -67,11 +67,11 @@ class Rounds:
         self.left_out += int((~kept).sum())
         costs = np.array([self._costs(cell, positions) for cell in cells], dtype=float)[:, kept]
         if not kept.any():
-            return Outcomes(np.empty_like(costs), costs)
+            return RoundScores(np.empty_like(costs), costs)
         if any(one.has_replies for one in scored):
             self._lost.clear()
             self._has_scores = True
-        return Outcomes(self._item_scores(scorer.metric, np.array(statistics)[:, kept]), costs)
+        return RoundScores(self._item_scores(scorer.metric, np.array(statistics)[:, kept]), costs)
 
     def confirm(self, cells: Sequence[Cell], positions: range) -> None:
         """Get the replies to some items. As in a comparison, earlier failures are asked again."""

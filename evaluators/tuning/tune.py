@@ -16,7 +16,7 @@ from evaluators.store.recipes import file_name
 from evaluators.store.rows import Search
 from evaluators.study.plan import suits_classifier
 from evaluators.study.spec import Study, models_from
-from evaluators.tasks.benchmarks import BENCHMARKS
+from evaluators.tasks.benchmarks import names_benchmark
 from evaluators.tasks.embeddings import choose_embeddings
 from evaluators.tasks.loading import task_from
 from evaluators.tasks.options import TaskOptions
@@ -114,15 +114,15 @@ def tune(
     choices = given({"formats": formats, "selectors": selectors, "k": k, "seeds": seeds})
     space = validated("The search", Space, choices | {"models": tuple(models)})
     check_names(space.formats, space.selectors)
-    wordings = _wordings(options, study.instructions, space, try_cot=cot is None)
+    wordings = _load_wordings(options, study.instructions, space, try_cot=cot is None)
     parts = split(wordings, options.seed, items_needed(budget), options.limit)
     if selectors is None:
         space = _with_embeddings(space, parts)
     limits, is_narrowed = None, formats is not None or selectors is not None
-    is_usual = classifier is None and not is_narrowed and suits_classifier(options, parts.first)
-    reporting = study.reporting.model_copy(update={"allows_classifier": classifier or is_usual})
+    by_default = classifier is None and not is_narrowed and suits_classifier(options, parts.first)
+    reporting = study.reporting.model_copy(update={"allows_classifier": classifier or by_default})
     if reporting.allows_classifier:
-        limits = _fit_limits(budget, len(models), parts, is_required=not is_usual)
+        limits = _fit_limits(budget, len(models), parts, is_required=not by_default)
     contest = Contest(space, parts, Entrants(parts, models), budget, limits)
     folder = Path("runs", f"tune-{file_name(parts.first.name)}") if out is None else Path(out)
     with open_runner(folder, [parts.first]) as runner:
@@ -136,13 +136,12 @@ def tune(
     return Tuning(**vars(findings))
 
 
-def _wordings(
+def _load_wordings(
     options: TaskOptions, instructions: Mapping[str, str], space: Space, *, try_cot: bool
 ) -> Wordings:
     """The task with each instruction and, if it has worked examples, with CoT as well."""
     pooled = needs_pool(space.selectors, has_prompt=options.prompt is not None)
-    is_benchmark = isinstance(options.data, str) and options.data in BENCHMARKS
-    cots = [False, True] if try_cot and (is_benchmark or options.rationale) else [False]
+    cots = [False, True] if try_cot and (names_benchmark(options) or options.rationale) else [False]
     if options.halve is None and not isinstance(options.data, Task):
         options = options.model_copy(update={"halve": True})  # No item may be another's example.
     tasks = {}

@@ -69,7 +69,8 @@ def test_a_model_that_it_never_met_is_used_only_to_refit(tickets, oracle, path):
     assert not load_chain(path, oracle).invoke("help").used_model
     assert not load_chain(path, "huggingface:./no-such-folder").invoke("help").used_model
     assert not oracle.seen
-    assert load_chain(path, oracle, refit=True) and oracle.seen
+    load_chain(path, oracle, refit=True)
+    assert oracle.seen
 
 
 def test_what_is_code_must_be_passed_again(tickets, oracle, embeddings, path):

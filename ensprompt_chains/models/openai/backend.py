@@ -22,8 +22,12 @@ from ensprompt_chains.models.openai.loading import (
     load_openai,
 )
 from ensprompt_chains.models.openai.model import explain_call
-from ensprompt_chains.models.openai.reasoning import given_effort, is_reasoning_model, usual_effort
-from ensprompt_chains.models.openai.scoring import Scorer
+from ensprompt_chains.models.openai.reasoning import (
+    default_effort,
+    given_effort,
+    is_reasoning_model,
+)
+from ensprompt_chains.models.openai.scoring import LogprobScorer
 from ensprompt_chains.models.schema_dialects import response_format
 from ensprompt_chains.models.scoring import questions
 
@@ -83,7 +87,7 @@ class OpenAIBackend(LangChainBackend):
     @property
     def thinks(self) -> bool:
         if is_reasoning_model(self.model):
-            return (given_effort(self.model) or usual_effort(self.model)) != "none"
+            return (given_effort(self.model) or default_effort(self.model)) != "none"
         template = (self.model.extra_body or {}).get("chat_template_kwargs") or {}
         if effort := given_effort(self.model):
             return effort != "none"
@@ -114,7 +118,9 @@ class OpenAIBackend(LangChainBackend):
         *,
         depths: Sequence[float] = (),
     ) -> Outcomes:
-        scores = Scorer(self.runnable, thinks=self.thinks).score(questions(prompts, continuations))
+        scores = LogprobScorer(self.runnable, thinks=self.thinks).score(
+            questions(prompts, continuations)
+        )
         return without_hidden_states(scores)
 
     def check_connection(self) -> None:

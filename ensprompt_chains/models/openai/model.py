@@ -5,19 +5,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import RunnableConfig, get_config_list
 from langchain_openai import AzureChatOpenAI, ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from pydantic import Field, PositiveInt, SecretStr
 
+from ensprompt_chains.concurrency import Configs, with_max_concurrency
 from ensprompt_chains.errors import ModelError
 from ensprompt_chains.models.client_errors import diagnose
 from ensprompt_chains.models.faults import explain
 from ensprompt_chains.models.openai.clients import client_of, host_of
 from ensprompt_chains.models.openai.reasoning import is_reasoning_model
 from ensprompt_chains.models.secrets import is_secret
-
-Configs = RunnableConfig | list[RunnableConfig] | None
 
 
 class _Hosted(BaseChatOpenAI):
@@ -29,20 +27,16 @@ class _Hosted(BaseChatOpenAI):
     """The `user:password` that came with the base URL."""
 
     def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
-        return super().batch(inputs, self._bounded(config, len(inputs)), **kwargs)
+        configs = with_max_concurrency(config, len(inputs), self.max_concurrency)
+        return super().batch(inputs, configs, **kwargs)
 
     async def abatch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
-        return await super().abatch(inputs, self._bounded(config, len(inputs)), **kwargs)
+        configs = with_max_concurrency(config, len(inputs), self.max_concurrency)
+        return await super().abatch(inputs, configs, **kwargs)
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         for name, value in super().__repr_args__():
             yield name, "***" if value and is_secret(name) else value
-
-    def _bounded(self, config: Configs, count: int) -> list[RunnableConfig]:
-        return [
-            {**one, "max_concurrency": one.get("max_concurrency") or self.max_concurrency}
-            for one in get_config_list(config, count)
-        ]
 
     def _get_request_payload(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         payload = super()._get_request_payload(*args, **kwargs)

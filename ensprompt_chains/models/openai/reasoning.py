@@ -22,7 +22,7 @@ def given_effort(model: Any) -> str | None:
     return model.reasoning_effort or (model.reasoning or {}).get("effort") or None
 
 
-def usual_effort(model: Any) -> str:
+def default_effort(model: Any) -> str:
     """How hard a reasoning model thinks unless told otherwise."""
     profile = model.profile or {}
     can_skip = "none" in profile.get("reasoning_effort_levels", ()) and profile.get("temperature")

@@ -32,7 +32,7 @@ _ABOUT_FEATURES = re.compile(r"log.?prob|grammar|structured_outputs", re.I)
 _accepted: WeakKeyDictionary[Any, dict[tuple[str, bool], _Features]] = WeakKeyDictionary()
 
 
-class Scorer:
+class LogprobScorer:
     def __init__(self, runnable: Model, *, thinks: bool) -> None:
         self.runnable, self.thinks = runnable, thinks
         self.model, self.options = unwrap(runnable)

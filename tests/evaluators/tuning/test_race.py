@@ -9,15 +9,19 @@ from hypothesis import strategies as st
 
 from ensprompt_chains import load_recipe
 from evaluators import tune
-from evaluators.tuning.race import Outcomes, calls_in, race, schedule
+from evaluators.tuning.race import RoundScores, race, schedule
 
 TRAITS = [(a, b, c) for a in range(4) for b in range(3) for c in range(2)]
+
+
+def calls_in(rounds):
+    return sum(one.candidates * len(one.positions) for one in rounds)
 
 
 def winner(scores, budget):
     def play(alive, positions):
         own = scores[np.ix_(alive, positions)].astype(float)
-        return Outcomes(own, np.ones_like(own))
+        return RoundScores(own, np.ones_like(own))
 
     return race(TRAITS, schedule(len(TRAITS), scores.shape[1], budget), play)
 
@@ -58,7 +62,7 @@ def test_each_group_gets_an_equal_share_of_the_early_calls_however_it_starts():
     def play(running, positions):
         calls.extend(groups[i] for i in running for _ in positions)
         scores = np.array([[float(not groups[i])] * len(positions) for i in running])
-        return Outcomes(scores, np.ones_like(scores))
+        return RoundScores(scores, np.ones_like(scores))
 
     race(TRAITS, schedule(len(TRAITS), 100, 48), play, groups=groups)
     assert sum(calls[:24]) == 12

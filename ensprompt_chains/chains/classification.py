@@ -35,6 +35,7 @@ from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import Configs, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
 from ensprompt_chains.files import as_examples, read_examples
+from ensprompt_chains.models.backend import Backend
 
 if TYPE_CHECKING:
     from langchain_core.decisions import BaseDecisionModel
@@ -181,10 +182,15 @@ class ClassificationChain(Runnable[Input, Decision]):
         return list(self._classifier.label_values.values())
 
     @property
+    def backend(self) -> Backend | None:
+        """Its model's, if it has one. `secrets_of` finds the model's keys through this."""
+        scorer = self._classifier.scorer
+        return scorer.backend if scorer else None
+
+    @property
     def batch_size(self) -> int:
         """How many inputs it is worth deciding at once: one for a model on a server."""
-        scorer = self._classifier.scorer
-        return scorer.backend.batch_size if scorer else _INPUTS_PER_STEP
+        return self.backend.batch_size if self.backend else _INPUTS_PER_STEP
 
     @property
     def held_out_accuracy(self) -> float:
@@ -233,8 +239,7 @@ class ClassificationChain(Runnable[Input, Decision]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Decision]:
-        scorer = self._classifier.scorer
-        if return_exceptions and scorer and not scorer.backend.is_local:
+        if return_exceptions and self.backend and not self.backend.is_local:
             # One by one, as finding the fault in a batch would pay for some calls twice.
             return super().batch(inputs, config, return_exceptions=True)
 

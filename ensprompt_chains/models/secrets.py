@@ -87,6 +87,9 @@ def _find(value: object, *, secret: bool) -> Iterator[str]:
     ):
         for name, inner in value.items() if isinstance(value, Mapping) else value:
             yield from _find(inner, secret=secret or is_secret(name))
+    elif isinstance(value, Runnable):  # One that is no pydantic model, such as a classifier.
+        backend = getattr(value, "backend", None)
+        yield from _find(getattr(backend, "runnable", None), secret=secret)
     elif isinstance(value, list | tuple):
         for inner in value:
             if isinstance(inner, Runnable):

@@ -1,11 +1,12 @@
 from base64 import b64encode
 
 import pytest
+from langchain_core.runnables import RunnablePassthrough
 from langchain_openai import ChatOpenAI
 from scripted_server import error
 
-from ensprompt_chains import ModelError, load_model
-from evaluators import Study, compare
+from ensprompt_chains import ModelError, classification_chain, load_model
+from evaluators import Study, compare, evaluate
 from evaluators.report.page import write_report
 from evaluators.study.spec import ModelOptions
 
@@ -55,16 +56,43 @@ def leaks(text):
     return [secret for secret in SECRETS if secret in text]
 
 
+@pytest.mark.filterwarnings("ignore:The model gave no answer")
 def test_no_secret_reaches_the_run_folder(given, server, out):
-    server.respond = lambda prompt: (
-        error(500, message=echo(server)) if len(prompt) % 2 else echo(server)
-    )
+    def respond(prompt):
+        """It fails by the ticket, so that every variant answers the same items."""
+        fails = len(prompt.rpartition("Ticket:")[2]) % 2
+        return error(500, message=echo(server)) if fails else echo(server)
+
+    server.respond = respond
     findings = compare("demo", limit=6, out=out, **given)
     write_report(findings)
     assert "You sent ***, *** and ***" in str(findings)
     assert any(result.n for result in findings.results)
     files = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
     assert not leaks(files.decode(errors="replace") + repr(findings))
+
+
+@pytest.mark.parametrize("given", ["stock"], indirect=True)
+@pytest.mark.parametrize("way", ["classifier", "step", "label scores"])
+def test_no_secret_is_stored_when_a_model_that_scores_labels_fails(given, server, out, way):
+    rows = [{"text": f"item{i}", "label": "ab"[i % 2]} for i in range(12)]
+    test = [{"text": "fails", "label": "a"}, {"text": "works", "label": "b"}]
+    server.respond = lambda prompt: error(500, message=echo(server)) if "fails" in prompt else "a"
+
+    if way == "label scores":
+        compare(test, **given, examples=rows, selectors="random", metric="brier", out=out)
+    else:
+        chain = classification_chain(given["model"], rows, skip_sure=False)
+        evaluate(
+            chain if way == "classifier" else RunnablePassthrough() | chain,
+            test,
+            kind="label",
+            out=out,
+        )
+
+    stored = (out / "store.sqlite").read_bytes().decode(errors="replace")
+    assert "You sent" in stored
+    assert not leaks(stored)
 
 
 @pytest.mark.parametrize("status", [400, 401, 404])

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import torch
 import transformers
-from generation_llama_cpp import drafting, llama_cpp
+from generation_llama_cpp import UNIFIED, drafting, llama_cpp
 from generation_peers import GRIDS, PEERS, cut, one_at_a_time
 
 from ensprompt_chains import few_shot_chain, load_model, read_examples
@@ -44,11 +44,11 @@ WORK = {
     "sql": Work("single calls, SQL", "geoquery", "bm25", 4, 8, False, 2),
     "json": Work("single calls, JSON", "snips", "bm25", 4, 8, False, 2),
 }
-# For each peer, the fastest settings that --tune found.
+# For each peer and kind of work, the fastest settings that were tried; "" stands for the rest.
 TUNED = {
-    LLAMA_CPP: {"short": (1, ""), "reasoning": (8, ""), "": (1, "")},
-    LLAMA_CPP_DRAFTING: {"": (1, drafting(3, 8))},
-    "pipeline": {"short": (4,), "reasoning": (16,), "": (1,)},
+    LLAMA_CPP: {"reasoning": (8, UNIFIED), "": (1, "")},
+    LLAMA_CPP_DRAFTING: {"reasoning": (8, f"{UNIFIED} {drafting(6, 8)}"), "": (1, drafting(3, 8))},
+    "pipeline": {"short": (8,), "reasoning": (16,), "": (1,)},
     "lm-eval": {"": (1,)},
     "continuous": {"": (8, 128, 12)},
 }
@@ -121,7 +121,7 @@ def grid(name, work):
         return GRIDS[name]
     slots = (1, 4, 8, 16) if work.is_batch else (1,)
     if name == LLAMA_CPP:
-        return [(count, f"--flash-attn {one}") for count in slots for one in ("on", "off")]
+        return [(count, flags) for count in slots for flags in ("", "--flash-attn off", UNIFIED)]
     return [(count, drafting(*sizes)) for count in slots for sizes in ((2, 4), (3, 8), (6, 16))]
 
 
@@ -154,8 +154,9 @@ def check(job, options):
     stock = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype)
     tokenizer, limit = job.model.weights.tokenizer, job.model.max_tokens
     plain = [one_at_a_time(stock, tokenizer, prompt, job.stops, limit) for prompt in job.prompts]
-    pairs = zip(job.time_ours()[1], job.chain.last.batch(plain), strict=True)
-    print(f"{job.work.title}: {sum(a == b for a, b in pairs)} of {len(plain)} equal", flush=True)
+    ours = [cut(reply, job.stops) for reply in job.model.batch(job.prompts, stop=job.stops)]
+    equal = sum(a == b for a, b in zip(ours, plain, strict=True))
+    print(f"{job.work.title}: {equal} of {len(plain)} equal", flush=True)
 
 
 def parse_arguments():
@@ -170,7 +171,7 @@ def parse_arguments():
     )
     parser.add_argument("--items", type=int)
     parser.add_argument("--seed", type=int, default=1, help="draws the items; we tuned on 0")
-    parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=1)
     for mode in (tune, check):
         parser.add_argument(f"--{mode.__name__}", dest="mode", action="store_const", const=mode)
     return parser.parse_args()

@@ -18,6 +18,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from llama_server import llama_server, write_gguf
 
 TOKENS_PER_SLOT = 1536
+UNIFIED = "--kv-unified --no-cache-idle-slots"
 _folder = tempfile.TemporaryDirectory()
 
 

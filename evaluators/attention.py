@@ -90,7 +90,10 @@ def analyze_attention(
     for many in renderings.values():
         _check_groups(many[0])
     if isinstance(model, str) and backend_named(model).is_local:
-        model = load_model(model)
+        import torch
+
+        # bfloat16 moves the weights by several percent, and only a GPU's memory calls for it.
+        model = load_model(model, dtype=None if torch.accelerator.is_available() else "float32")
     layers = {}
     with progress_bar("attention", len(inputs) * len(prompts), unit=" prompts") as bar:
         for name, many in renderings.items():

@@ -66,9 +66,9 @@ class ContinuousBatch:
             (shared_length(first.tokens[:-1], one.tokens[:-1]) for one in others), default=0
         )
         if length >= MIN_SHARED_PREFIX and network.can_share_prefix(longest):
-            cache = network.new_cache(1, length)
+            cache, prefix = network.new_cache(1, length), [first.tokens[:length]]
             sources = self._prefixes.with_states(len(cache.states))
-            filled = prefill(network, [first.tokens[:length]], cache, self._check, sources=sources)
+            filled = prefill(network, prefix, cache, self._check, drafts=[()], sources=sources)
             self._prefixes.add(filled.last, self._budget // 2)
             self._shared, self._offset = Shared(cache, length), length
 
@@ -91,11 +91,13 @@ class ContinuousBatch:
         rows, width = len(self.sequences), self._width(self.sequences)
         if rows > self._cache.rows or width > self._cache.columns:
             self._cache.resize(rows, width)
+        drafts = self._drafts(admitted)
         filled = prefill(
             self._network,
             [one.tokens[self._offset :] for one in admitted],
             self._cache,
             self._check,
+            drafts=drafts,
             first_row=first_row,
             sources=[] if self._shared else self._prefixes.with_states(len(self._cache.states)),
             shared=self._shared,
@@ -103,10 +105,11 @@ class ContinuousBatch:
         if not self._shared:
             self._prefixes.add(filled.last, self._budget // 2)
         self.sequences[first_row:] = [admitted[index] for index in filled.order]
-        _advance(self.sequences[first_row:], filled.logits, [[]] * len(admitted))
+        _advance(self.sequences[first_row:], filled.logits, [drafts[i] for i in filled.order])
 
     def _decode(self) -> None:
-        new = self._next_tokens()
+        drafts = self._drafts(self.sequences)
+        new = [[one.tokens[-1], *own] for one, own in zip(self.sequences, drafts, strict=True)]
         ends = [len(one.tokens) - 1 - self._offset for one in self.sequences]
         if any(end + len(own) > self._cache.columns for end, own in zip(ends, new, strict=True)):
             self._grow()
@@ -115,17 +118,16 @@ class ContinuousBatch:
         logits = self._network.feed(batch, self._cache, self._shared).logits
         _advance(self.sequences, logits, [own[1:] for own in new])
 
-    def _next_tokens(self) -> list[list[int]]:
-        """Each sequence's last token, and then its draft."""
+    def _drafts(self, sequences: Sequence[TokenSequence]) -> list[list[int]]:
         # A drafted token is worth its place in the pass if it is likely enough to save a step.
-        rows = len(self.sequences)
+        rows = len(sequences)
         min_chance = rows / (rows + self._network.tokens_per_overhead)
-        new = [[one.tokens[-1], *one.draft(min_chance)] for one in self.sequences]
+        drafts = [one.draft(min_chance) for one in sequences]
         if self._network.is_fused:
-            return new
+            return drafts
         # Every row is padded to the longest, so a place must be of use to enough of them.
-        limit = sorted(map(len, new))[-math.ceil(rows * min_chance)]
-        return [own[:limit] for own in new]
+        limit = sorted(map(len, drafts))[-math.ceil(rows * min_chance)]
+        return [own[:limit] for own in drafts]
 
     def _grow(self) -> None:
         """Rows that no longer fit go back to wait, and are read again later."""

@@ -17,8 +17,9 @@ MAX_MASK_SIZE = 2**26
 
 
 class Prefilled(NamedTuple):
-    #: Which prompt each row of `logits`, and each new row of the cache, belongs to.
+    #: Which prompt each new row of the cache belongs to.
     order: list[int]
+    #: For each in that order, the scores after its last token and after each token of its draft.
     logits: torch.Tensor
     #: The last row's prompt, as a view into the cache.
     last: Prefix
@@ -26,10 +27,11 @@ class Prefilled(NamedTuple):
 
 @dataclass(eq=False)
 class _Prompt:
-    """The first `known` tokens can be copied from `source`."""
+    """The first `known` tokens can be copied from `source`. The last `outputs` must be fed."""
 
     index: int
     tokens: Sequence[int]
+    outputs: int
     source: Prefix | None = None
     known: int = 0
 
@@ -38,8 +40,7 @@ class _Prompt:
         return len(self.tokens) - self.known
 
     def overlap(self, tokens: Sequence[int]) -> int:
-        # The last token is always fed, as its output is the score of the next.
-        return min(shared_length(self.tokens, tokens), len(self.tokens) - 1)
+        return min(shared_length(self.tokens, tokens), len(self.tokens) - self.outputs)
 
     def consider(self, sources: Sequence[Prefix]) -> None:
         for source in sources:
@@ -53,12 +54,16 @@ def prefill(
     cache: RowCache,
     before_pass: Callable[[], None],
     *,
+    drafts: Sequence[Sequence[int]],
     first_row: int = 0,
     sources: Sequence[Prefix] = (),
     shared: Shared | None = None,
 ) -> Prefilled:
     """Fill the rows from `first_row` on, a few a pass. `prompts` are what follows `shared`."""
-    waiting = [_Prompt(index, tokens) for index, tokens in enumerate(prompts)]
+    waiting = [
+        _Prompt(index, [*tokens, *draft], 1 + len(draft))
+        for index, (tokens, draft) in enumerate(zip(prompts, drafts, strict=True))
+    ]
     order: list[int] = []
     logits = []
     limit = min(network.tokens_per_pass, MAX_MASK_SIZE // max(map(len, prompts)))
@@ -77,10 +82,10 @@ def prefill(
             new = [one.tokens[one.known : one.known + limit] for one in group]
             ends = [one.known for one in group]
             offset = shared.length if shared else 0
-            batch = Pass.appending(new, ends, [1] * len(group), first_row=start, offset=offset)
-            scores = network.feed(batch, cache, shared).logits
+            outputs = [one.outputs - max(one.unknown - limit, 0) for one in group]
+            batch = Pass.appending(new, ends, outputs, first_row=start, offset=offset)
+            logits.append(network.feed(batch, cache, shared).logits)
             group[0].known += len(new[0])
-        logits.append(scores)
         sources = [cache.prefix(row, prompt.tokens) for row, prompt in enumerate(group, start)]
         order += [prompt.index for prompt in group]
     return Prefilled(order, torch.cat(logits), sources[-1])

@@ -182,15 +182,17 @@ def saying(tiny):
             size = len(model.pipeline.tokenizer)
             model.pipeline.model.resize_token_embeddings(size, mean_resizing=False)
         tokens = [*model.get_token_ids(text), model.pipeline.tokenizer.eos_token_id]
-        network, ends = model.pipeline.model, []
+        network, ends, prompt_ends = model.pipeline.model, [], []
 
         def note_end(_, args, kwargs):
             ends.append(int(kwargs.get("position_ids", args[-1]).max()))
 
         def dictate(_, inputs, logits):
-            """A pass's logits are those of its last tokens. The first pass ends the prompt."""
+            """A pass's logits are those of its last tokens, from the prompt's last in the first."""
+            if len(ends) == 1:
+                prompt_ends[:] = [ends[0] + 1 - len(logits[0])]
             for back, row in enumerate(logits[0].unbind()[::-1]):
-                row[tokens[min(ends[-1] - back - ends[0], len(tokens) - 1)]] = 1e4
+                row[tokens[min(ends[-1] - back - prompt_ends[0], len(tokens) - 1)]] = 1e4
 
         network.model.rotary_emb.register_forward_pre_hook(note_end, with_kwargs=True)
         backend_for(model).load()

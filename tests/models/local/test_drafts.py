@@ -53,7 +53,7 @@ def test_a_row_is_evicted_only_once_it_no_longer_fits(tiny, plain_greedy, passes
     model = tiny("llama-odd", max_tokens=70)
     monkeypatch.setattr(drafts, "MAX_DRAFT", 0)
     fed = passes(model)
-    for letters, columns, evictions in [("abcd", 410, 0), ("efgh", 340, 1)]:
+    for letters, columns, evictions in [("abcd", 440, 0), ("efgh", 366, 1)]:
         monkeypatch.setattr(network, "MAX_BATCH_TOKENS", 4 * columns)
         prompts = [letter * 299 for letter in letters]
         fed.clear()

@@ -17,6 +17,9 @@ scores. Decoding is greedy, in bfloat16, from raw prompts with four examples.
 
 With the benchmarks' fixed examples, new nouns for every item would cost six times the processor
 time, as no two prompts would share their start. There the nouns are new for every 50 items.
+
+One change was made after the first items had run, on seeing how many replies were empty and
+before any score was compared: a reply may not end before its first word, as is now the default.
 """
 
 from typing import NamedTuple

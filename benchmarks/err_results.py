@@ -20,6 +20,7 @@ from evaluators.metrics.named import load_metric
 from evaluators.results.family import TaskScores, mean_gains
 
 LARGEST = "1.7B"
+SMALL_TASKS = {"known-unknowns": 42}
 CONTRASTS = (("vanilla", "err"), ("vanilla", "delimiters"), ("delimiters", "err"))
 # Accuracy and the Brier score are shown times 100. chrF is so already.
 SCALES = {"accuracy": 100, "brier": 100, "chrf": 1}
@@ -49,7 +50,8 @@ class Run:
         self.scale = SCALES[self.plan.metric]
         self.rows, self.questions = defaultdict(list), defaultdict(list)
         self.unread, self.seconds = defaultdict(int), 0
-        lines = (folder / f"{name}-{size}.jsonl").read_text().splitlines()
+        path = folder / f"{name}-{size}.jsonl"
+        lines = path.read_text().splitlines() if path.exists() else []
         for row in sorted(map(json.loads, lines), key=lambda row: row["first"]):
             self.rows[row["task"], row["format"]] += row["statistics"]
             self.questions[row["task"]] += row["questions"] * (row["format"] == "vanilla")
@@ -59,7 +61,7 @@ class Run:
         self.formats = [
             format
             for format in FORMATS
-            if all(len(self.rows[t, format]) == len(self.questions[t]) > 0 for t in self.plan.tasks)
+            if all(len(self.rows[t, format]) == self._planned(t) for t in self.plan.tasks)
         ]
 
     def score(self, format, *tasks):
@@ -71,7 +73,7 @@ class Run:
         options = {"aggregate": self.aggregate, "clusters": self.questions[task]}
         return self._scaled(paired_comparison(*rows, **options))
 
-    def mean(self, pair=CONTRASTS[0]):
+    def mean(self, pair=CONTRASTS[0], without=()):
         """Over new items of these tasks. The directions of translation share their sentences."""
         tasks = [
             TaskScores(
@@ -80,6 +82,7 @@ class Run:
                 self.aggregate,
             )
             for task in self.plan.tasks
+            if task not in without
         ]
         return self._scaled(mean_gains(tasks, [(0, 1)])[0])
 
@@ -89,13 +92,17 @@ class Run:
         test = stats.ttest_1samp(gaps, 0)
         return Gap(np.mean(gaps), *test.confidence_interval(), test.pvalue)
 
+    def _planned(self, task):
+        return SMALL_TASKS.get(task, self.plan.items)
+
     def _scaled(self, one):
         return Gap(*(self.scale * x for x in (one.difference, one.low, one.high)), one.p_value)
 
 
-def holm(p_values):
+def holm(p_values, planned):
+    """A comparison that was planned and has not been run still counts in the correction."""
     order = np.argsort(p_values)
-    stepped = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    stepped = np.maximum.accumulate(np.take(p_values, order) * (planned - np.arange(len(order))))
     return np.minimum(stepped, 1)[np.argsort(order)]
 
 
@@ -111,6 +118,7 @@ def shown(p_value):
 
 def print_tables(runs):
     main = [run for run in runs if run.size == LARGEST]
+    p_values = holm([run.mean().p_value for run in main], len(EXPERIMENTS))
     table(
         ["Experiment", "Items", "Vanilla", "ERR", "ERR − Vanilla", "p (Holm)", "Over new tasks"],
         [
@@ -122,7 +130,7 @@ def print_tables(runs):
                 shown(p_value),
                 run.mean_over_new_tasks() if len(run.plan.tasks) > 2 else "",
             ]
-            for run, p_value in zip(main, holm([run.mean().p_value for run in main]), strict=True)
+            for run, p_value in zip(main, p_values, strict=True)
         ],
     )
     table(
@@ -131,14 +139,15 @@ def print_tables(runs):
             [
                 f"{run.plan.title}, {run.size}",
                 f"{run.score('vanilla'):.1f}",
-                *map(run.mean, CONTRASTS),
+                *(run.mean(pair) if set(pair) <= set(run.formats) else "" for pair in CONTRASTS),
             ]
             for run in runs
-            if "delimiters" in run.formats
+            if len(run.plan.sizes) > 1
         ],
     )
     gaps = {(run, task): run.on_task(task) for run in main for task in run.plan.tasks}
-    corrected = dict(zip(gaps, holm([gap.p_value for gap in gaps.values()]), strict=True))
+    planned = sum(len(one.tasks) for one in EXPERIMENTS.values())
+    corrected = dict(zip(gaps, holm([gap.p_value for gap in gaps.values()], planned), strict=True))
 
     def cell(run, task):
         if (run, task) not in gaps:
@@ -146,20 +155,22 @@ def print_tables(runs):
         text = f"{run.score('vanilla', task):.1f}, {gaps[run, task]}"
         return f"**{text}**" if corrected[run, task] <= 0.05 else text
 
-    for group in (main[:3], main[3:4], main[4:]):
+    for group in filter(None, (main[:3], main[3:4], main[4:])):
         tasks = dict.fromkeys(task for run in group for task in run.plan.tasks)
         rows = [[f"`{task}`", *(cell(run, task) for run in group)] for task in tasks]
         table(["Task", *(run.plan.title for run in group)], rows)
     for run in runs:
         print(f"{run.plan.title}, {run.size}: unparsed or cut off {dict(run.unread)} of {run.n}")
+    for run in filter(lambda run: run.plan.cot, runs):
+        print(f"Not in the plan: {run.plan.title} without gsm8k: {run.mean(without=['gsm8k'])}")
     print(f"{sum(run.seconds for run in runs) / 3600:.1f} hours of one core")
 
 
 def draw(runs, path):
-    metrics = list(UNITS)
+    metrics = list(dict.fromkeys(run.plan.metric for run in runs))
     heights = [sum(run.plan.metric == metric for run in runs) + 0.6 for metric in metrics]
     figure = Figure(figsize=(8, 0.42 * sum(heights) + 1.8), layout="constrained")
-    panels = figure.subplots(len(metrics), height_ratios=heights)
+    panels = figure.subplots(len(metrics), height_ratios=heights, squeeze=False)[:, 0]
     for axes, metric in zip(panels, metrics, strict=True):
         own = [run for run in runs if run.plan.metric == metric]
         for format, shift, colour in (("err", -0.14, "#0072b2"), ("delimiters", 0.14, "#e69f00")):
@@ -193,6 +204,7 @@ def main():
         for size in MODELS
         if size in experiment.sizes
     ]
+    runs = [run for run in runs if {"vanilla", "err"} <= set(run.formats)]
     print_tables(runs)
     if options.figure:
         draw(runs, options.figure)

@@ -38,7 +38,11 @@ class ContinuousBatch:
         self._budget = network.token_budget()
         self._cache = network.new_cache(0, 0)
         self._shared: Shared | None = None
-        self._offset = 0
+
+    @property
+    def _offset(self) -> int:
+        """How many of each sequence's tokens are in the shared prefix, and not in its row."""
+        return self._shared.length if self._shared else 0
 
     @property
     def is_done(self) -> bool:
@@ -70,7 +74,7 @@ class ContinuousBatch:
             sources = self._prefixes.with_states(len(cache.states))
             filled = prefill(network, prefix, cache, self._check, drafts=[()], sources=sources)
             self._prefixes.add(filled.last, self._budget // 2)
-            self._shared, self._offset = Shared(cache, length), length
+            self._shared = Shared(cache, length)
 
     def _take_waiting(self) -> list[TokenSequence]:
         """The longest that fit, once half of the rows are free. None is under half the longest."""
@@ -113,10 +117,11 @@ class ContinuousBatch:
         ends = [len(one.tokens) - 1 - self._offset for one in self.sequences]
         if any(end + len(own) > self._cache.columns for end, own in zip(ends, new, strict=True)):
             self._grow()
-            del new[len(self.sequences) :], ends[len(self.sequences) :]
+            kept = len(self.sequences)
+            del drafts[kept:], new[kept:], ends[kept:]
         batch = Pass.appending(new, ends, [len(own) for own in new], offset=self._offset)
         logits = self._network.feed(batch, self._cache, self._shared).logits
-        _advance(self.sequences, logits, [own[1:] for own in new])
+        _advance(self.sequences, logits, drafts)
 
     def _drafts(self, sequences: Sequence[TokenSequence]) -> list[list[int]]:
         # A drafted token is worth its place in the pass if it is likely enough to save a step.

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.files.columns import value_at
+from ensprompt_chains.retrieval.bm25.tokenizer import hash_text
 from ensprompt_chains.selectors.holdout import comparable
 
 T = TypeVar("T")
@@ -27,15 +28,20 @@ class SameInput:
                 "Give a dict with those fields."
             )
         self.keys, self.fields = keys, fields
-        self.values = input_values(fields, keys)
+        self._values = _input_values(fields, keys)
 
     def __call__(self, example: Mapping[str, Any]) -> bool:
-        return input_values(example, self.keys) == self.values
+        return _input_values(example, self.keys) == self._values
 
 
-def input_values(example: Mapping[str, Any], keys: Sequence[str]) -> tuple[str | None, ...]:
+def _input_values(example: Mapping[str, Any], keys: Sequence[str]) -> tuple[str | None, ...]:
     values = (value_at(example, key) for key in keys)
     return tuple(None if one is None else comparable(one) for one in values)
+
+
+def input_hash(example: Mapping[str, Any], keys: Sequence[str]) -> int:
+    """A hash that all the examples with this one's input share."""
+    return hash_text("\n".join([comparable(value_at(example, key)) for key in keys]))
 
 
 class EditLock:

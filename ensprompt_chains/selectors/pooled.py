@@ -12,7 +12,6 @@ import numpy as np
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.files.memory import as_example
 from ensprompt_chains.retrieval.arrays import GrowableArray, Ints
-from ensprompt_chains.retrieval.bm25.tokenizer import hash_text
 from ensprompt_chains.retrieval.pool import Pool, batches
 from ensprompt_chains.selectors.base import (
     Example,
@@ -21,7 +20,7 @@ from ensprompt_chains.selectors.base import (
     check_k,
     first_allowed,
 )
-from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs, SameInput, input_values
+from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs, SameInput, input_hash
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 from ensprompt_chains.selectors.spread import Labels, label_field
 from ensprompt_chains.selectors.validation import RequiredFields, read_pool
@@ -128,13 +127,13 @@ class PoolSelector(ExampleSelector):
 
         def hashes(start: int, stop: int) -> Ints:
             examples = (one for ids in batches(range(start, stop)) for one in self.pool.by_id(ids))
-            return np.fromiter((_hash(input_values(one, keys)) for one in examples), np.uint64)
+            return np.fromiter((input_hash(one, keys) for one in examples), np.uint64)
 
         if (known := self._input_hashes) is None:
             first = self.pool.shared(("inputs", keys), lambda size: hashes(0, size))
             known = self._input_hashes = GrowableArray(first)
         known.extend(hashes(len(known.array), self.pool.order.stored))
-        ids: list[int] = np.flatnonzero(known.array == _hash(is_same.values)).tolist()
+        ids: list[int] = np.flatnonzero(known.array == input_hash(is_same.fields, keys)).tolist()
         return ids
 
     def choose(self, requests: Sequence[Request]) -> list[list[Example]]:
@@ -188,7 +187,3 @@ class PoolSelector(ExampleSelector):
             f"{type(self).__name__}(k={self.k}, input_keys={list(self.fields.keys)}, "
             f"examples={len(self.pool)})"
         )
-
-
-def _hash(values: tuple[str | None, ...]) -> int:
-    return hash_text(repr(values))

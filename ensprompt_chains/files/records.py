@@ -19,7 +19,7 @@ def read_json(path: Path, columns: Sequence[str]) -> Table:
         raise
     except (ValueError, RecursionError) as error:
         # `datasets` and Spark write JSON Lines under the name .json.
-        if isinstance(error, json.JSONDecodeError) and _follows_whole_line(error):
+        if isinstance(error, json.JSONDecodeError) and _is_json_lines(error):
             return read_json_lines(path, columns)
         raise InputError(f"The JSON is not valid: {error}. Correct it there.") from None
 
@@ -40,7 +40,10 @@ def read_json_lines(path: Path, columns: Sequence[str]) -> Table:
     return _tabulate(_decode_lines(path), "line")
 
 
-def _follows_whole_line(error: json.JSONDecodeError) -> bool:
+def _is_json_lines(error: json.JSONDecodeError) -> bool:
+    """Whether the file is blank, or goes on after a first line that is whole."""
+    if not error.doc.strip():
+        return True
     return error.msg == "Extra data" and "\n" not in error.doc[: error.pos].strip()
 
 

@@ -46,6 +46,7 @@ def test_another_encoding_is_refused_at_its_line(read, name, encoding, line):
         ("a.xls", b"", r"Unknown file type '\.xls'\. Choose from: \.csv, \.tsv"),
         ("a.csv.gz", b"a,b\n1,2\n", "Not a gzipped file"),
         ("a.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-6], "the file is whole"),
+        ("a.json", b"", "There are no examples"),
         ("a.xlsx", b"a,b\n1,2\n", "not a readable workbook"),
         ("a.parquet", b"a,b\n1,2\n", "not a whole Parquet file"),
     ],

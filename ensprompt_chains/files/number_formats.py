@@ -1,6 +1,7 @@
 """A workbook's cell as its number format shows it."""
 
 import re
+from contextlib import suppress
 from datetime import date, time
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from functools import lru_cache
@@ -10,6 +11,8 @@ from .values import as_cell
 
 # Excel shows dates under these in the reader's locale, so the file does not say how they look.
 _LOCALE_DATES = ("", "General", "mm-dd-yy", "m/d/yy h:mm")
+# The built-in date formats of Chinese, Japanese and Korean, which openpyxl takes for "General".
+_EAST_ASIAN_DATE_IDS = frozenset([*range(27, 37), *range(50, 59)])
 _LITERAL = r'"[^"]*"|\[[^\]]*\]|[\\_*].'
 _AFFIX = rf'(?:{_LITERAL}|[^#0?/@"\[\\_*A-Za-z])*+'
 _NUMBER = re.compile(rf"({_AFFIX})([#0,]*[#0])(?:\.(0*)(#*))?(?!,)({_AFFIX})")
@@ -50,8 +53,17 @@ def cell_text(cell: Any) -> str:
     elif isinstance(value, date | time):
         value = _date(value, cell.number_format.partition(";")[0])
     elif type(value) in (int, float):
-        value = _number(value, cell.number_format.split(";"))
+        value = _east_asian_date(cell) or _number(value, cell.number_format.split(";"))
     return str(as_cell(value))
+
+
+def _east_asian_date(cell: Any) -> Any:
+    if cell.style_array.numFmtId in _EAST_ASIAN_DATE_IDS:
+        from openpyxl.utils.datetime import from_excel
+
+        with suppress(OverflowError):  # Too large for a date.
+            return from_excel(cell.value, cell.parent.parent.epoch)
+    return None
 
 
 def _number(value: float, sections: list[str]) -> str:

@@ -65,6 +65,24 @@ def test_cells_read_as_they_are_shown(read, value, number_format, shown):
     assert read("a.xlsx", content) == [{"id": "1", "value": shown}]
 
 
+@pytest.mark.parametrize(
+    ("value", "format_id", "is_1904", "shown"),
+    [
+        (45352, 31, False, "2024-03-01"),
+        (43890, 58, True, "2024-03-01"),
+        (0.75, 32, False, "18:00:00"),
+        (20240301, 31, False, "20240301"),
+    ],
+)
+def test_built_in_east_asian_dates_are_dates(read, value, format_id, is_1904, shown):
+    content = workbook("0.00", Data=[["id", "value"], [1, value]])
+    replacements = {
+        'numFmtId="2"': f'numFmtId="{format_id}"',
+        "<workbookPr/>": f'<workbookPr date1904="{is_1904:d}"/>',
+    }
+    assert read("a.xlsx", edited(content, replacements)) == [{"id": "1", "value": shown}]
+
+
 @pytest.mark.parametrize("columns", [(), ("text", "label")])
 def test_a_table_under_a_title_and_away_from_the_corner(read, columns):
     rows = [[], [None, "Tickets"], [], [None, *TABLE[0]], [], [None, *TABLE[1]]]

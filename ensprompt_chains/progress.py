@@ -9,6 +9,9 @@ def without_loading_bars() -> Iterator[None]:
     """Download bars are the hub's, and stay."""
     from transformers import logging
 
+    if not hasattr(logging, "set_tqdm_hook"):  # sentence-transformers allows older releases.
+        yield
+        return
     hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         yield

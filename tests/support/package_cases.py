@@ -51,6 +51,10 @@ def show_selection(selector, examples=TICKETS, **options):
     print(selector(examples, input_keys=["ticket"], k=2, **options).select_examples(QUERY))
 
 
+def show_scores(findings):
+    print([(one.name, one.n, round(one.score, 4), round(one.low, 4)) for one in findings.results])
+
+
 def base(url):
     model = ec.load_model("openai:m", base_url=url)
     print(ec.few_shot_chain(stay_prompt(), model).invoke("Three nights in Riga."))
@@ -108,12 +112,14 @@ def evaluation(url):
     for source in ("rows.xlsx", "rows.parquet"):
         assert list(ec.read_examples(source)) == TICKETS
     model = ec.load_model("openai:m", base_url=url)
-    print(evaluators.compare(datasets.Dataset.from_list(TICKETS), model, metric="chrf", limit=8))
+    dataset = datasets.Dataset.from_list(TICKETS)
+    show_scores(evaluators.compare(dataset, model, metric="chrf", limit=8))
     ensprompt("compare", "--help")
     for command, *options in [("compare", "rows.xlsx"), ("tune", "rows.parquet", "--budget", "99")]:
         ensprompt(command, *options, "--model", "openai:m", "--base-url", url, "--out", command)
         assert "image/svg" in Path(command, "report.html").read_text(encoding="utf-8")
-    print(evaluators.load_findings("compare").to_pandas().shape)
+        show_scores(findings := evaluators.load_findings(command))
+        print(findings.to_pandas().shape)
 
 
 def comet(url):
@@ -137,7 +143,7 @@ def ray(url):
     Workers._start = lambda self: started.append(start(self))
     model = FakeListLLM(responses=["billing"])  # A hosted model would be called from here.
     study = evaluators.Study.of(tasks=[{"data": "demo", "limit": 8}], models=[{"model": model}])
-    print(evaluators.run_study(study, ray=True))
+    show_scores(evaluators.run_study(study, ray=True))
     assert started
 
 

@@ -34,7 +34,8 @@ _BUILT_IN: dict[Cause, str] = {
     "key": r"Anthropic authentication failed|\W?Could not resolve authentication method",
     "service": r"No 'output' key found|No data received from Ollama|No generation"
     r"|Received response with null value|Response missing 'choices'|Unexpected response type from"
-    r"|'str' object has no attribute 'model_dump'",
+    r"|'str' object has no attribute 'model_dump'"
+    r"|Event loop is closed",  # A connection that a stock client kept from an earlier loop.
 }
 _CLIENT_MODULE = re.compile(
     r"httpx|requests|aiohttp|ollama|google|botocore|langchain_aws\.llms|(openai|anthropic)\._"

@@ -15,6 +15,7 @@ from langchain_core.prompts import (
     PromptTemplate,
 )
 from langchain_core.runnables import ConfigurableField, RunnableLambda
+from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 from scripted_server import completion
 
@@ -239,3 +240,11 @@ class TestLoadChain:
         load_chain(tmp_path / findings.results[0].recipe, "openai:m").invoke("Zug 9")
 
         assert {request["max_tokens"] for request in server.requests} == {128}
+
+
+def test_a_connection_from_an_earlier_event_loop_is_no_wrong_answer(rows, colour_of, server):
+    server.respond = lambda prompt: colour_of(prompt.removeprefix("What is ").rstrip("?"))
+    chain = ASK | ChatOpenAI(model="m", base_url=server.url, api_key="none")
+    for _ in range(2):
+        result = asyncio.run(aevaluate(chain, rows))
+        assert (result.score, result.rejected) == (1, 0)

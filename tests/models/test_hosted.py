@@ -247,3 +247,10 @@ def test_a_proxy_is_used(server, monkeypatch):
     with ScriptedServer() as stopped:
         pass
     assert load_model("openai:m", base_url=stopped.url, max_retries=0).invoke("Hi").text == "ok"
+
+
+def test_a_model_serves_one_event_loop_after_another(hosted, server):
+    server.respond = lambda prompt: "2"
+    chain = few_shot_chain(PROMPT, hosted(max_retries=0))
+    for _ in range(3):
+        assert asyncio.run(chain.abatch([{"q": "1+1"}] * 4)) == ["2"] * 4

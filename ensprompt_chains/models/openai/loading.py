@@ -10,6 +10,7 @@ from ensprompt_chains.errors import InputError, ModelUnavailableError
 from ensprompt_chains.models.credentials import PLACEHOLDER_KEY, Servers, custom_header_names
 from ensprompt_chains.models.openai.clients import client_of
 from ensprompt_chains.models.openai.model import AzureModel, HostedModel
+from ensprompt_chains.models.openai.per_loop_client import PerLoopClient
 from ensprompt_chains.models.openai.retries import amark_for_retry, mark_for_retry
 
 OPENAI_SERVERS = Servers(r"([a-z]+\.)?api\.openai\.com", ("OPENAI_API_BASE", "OPENAI_BASE_URL"))
@@ -100,9 +101,7 @@ def _with_clients(
         "http_client": openai.DefaultHttpxClient(
             **client, event_hooks={"response": [mark_for_retry]}
         ),
-        "http_async_client": openai.DefaultAsyncHttpxClient(
-            **client, event_hooks={"response": [amark_for_retry]}
-        ),
+        "http_async_client": PerLoopClient(**client, event_hooks={"response": [amark_for_retry]}),
     } | options
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -40,13 +41,28 @@ class WordKernel:
         return sparse.hstack(parts, format="csr")
 
     def __call__(self, first: Any, second: Any) -> Matrix:
+        from sklearn.utils.extmath import safe_sparse_dot  # It is slow to import.
+
         # Transposing costs a copy, so it is done to the inputs, which are usually the fewer.
-        return np.asarray((second @ first.T).toarray().T, dtype=np.float64)
+        return np.asarray(safe_sparse_dot(second, first.T, dense_output=True).T, dtype=np.float64)
 
 
 def _count_ngrams(rows: Sequence[Row]) -> list[Any]:
     texts = [row.text[:_MAX_CHARACTERS] for row in rows]
-    return [vectorizer.transform(texts) for vectorizer in _vectorizers()]
+    by_words, by_characters = _vectorizers()
+    # Character n-grams stay within a word, so each distinct word is hashed only once.
+    words, occurrences = _distinct_words(texts)
+    counts = occurrences @ by_characters.transform(words)
+    return [by_words.transform(texts), counts.sorted_indices()]
+
+
+def _distinct_words(texts: Sequence[str]) -> tuple[list[str], Any]:
+    """The words, and a matrix of how often each text has each."""
+    ids = {"": 0}  # A vectorizer refuses an empty list.
+    found = [[ids.setdefault(word, len(ids)) for word in text.split()] for text in texts]
+    columns, starts = list(chain.from_iterable(found)), np.cumsum([0, *map(len, found)])
+    ones = np.ones(len(columns), dtype=np.float32)
+    return list(ids), sparse.csr_matrix((ones, columns, starts), shape=(len(texts), len(ids)))
 
 
 @cache

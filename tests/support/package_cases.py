@@ -163,6 +163,7 @@ def local(url):
 
 
 def demo(url):
+    """Not compared: a reply or two in a hundred differ between the ends."""
     ensprompt("compare", "demo", "--model", MODEL)
 
 

@@ -5,11 +5,14 @@ from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from hashlib import sha256
+from types import FunctionType
 from typing import Any
 from urllib.parse import unquote
 
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel, SecretStr
+
+from ensprompt_chains.models.references import runnables_used_by
 
 _SECRET_NAME = re.compile(
     r"key|secret|password|credential|auth|header|query|proxy|cookie|(^|_)token$", re.I
@@ -36,7 +39,7 @@ def is_secret(name: object) -> bool:
 
 def secrets_of(model: object) -> list[str]:
     """The secrets in a model or chain, in each form that a server could echo. Longest first."""
-    found = {form for text in _find(model, secret=False) for form in _forms(text)}
+    found = {form for text in _find(model, set(), secret=False) for form in _forms(text)}
     return sorted((one for one in found if len(one) >= _SHORTEST), key=len, reverse=True)
 
 
@@ -75,7 +78,11 @@ def _digest(value: object) -> str:
     return sha256(str(value).encode(errors="replace")).hexdigest()[:16]
 
 
-def _find(value: object, *, secret: bool) -> Iterator[str]:
+def _find(value: object, seen: set[int], *, secret: bool) -> Iterator[str]:
+    if isinstance(value, Runnable) and not secret:
+        if id(value) in seen:  # A function may refer to the chain that it is part of.
+            return
+        seen.add(id(value))
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, str) and secret:
@@ -86,14 +93,15 @@ def _find(value: object, *, secret: bool) -> Iterator[str]:
         isinstance(value, BaseModel) and isinstance(value, Runnable)
     ):
         for name, inner in value.items() if isinstance(value, Mapping) else value:
-            yield from _find(inner, secret=secret or is_secret(name))
-    elif isinstance(value, Runnable):  # One that is no pydantic model, such as a classifier.
+            yield from _find(inner, seen, secret=secret or is_secret(name))
+    elif isinstance(value, Runnable | FunctionType):  # Such as a lambda, a tool or a classifier.
         backend = getattr(value, "backend", None)
-        yield from _find(getattr(backend, "runnable", None), secret=secret)
+        for inner in (getattr(backend, "runnable", None), *runnables_used_by(value)):
+            yield from _find(inner, seen, secret=False)
     elif isinstance(value, list | tuple):
         for inner in value:
-            if isinstance(inner, Runnable):
-                yield from _find(inner, secret=secret)
+            if isinstance(inner, Runnable | tuple):  # A branch is a pair of Runnables.
+                yield from _find(inner, seen, secret=secret)
 
 
 def _forms(secret: str) -> Iterator[str]:

@@ -1,7 +1,9 @@
 from base64 import b64encode
+from functools import partial
+from types import ModuleType, SimpleNamespace
 
 import pytest
-from langchain_core.runnables import RunnablePassthrough
+from langchain_core.runnables import RunnableBranch, RunnableLambda, RunnablePassthrough
 from langchain_openai import ChatOpenAI
 from scripted_server import error
 
@@ -93,6 +95,64 @@ def test_no_secret_is_stored_when_a_model_that_scores_labels_fails(given, server
     stored = (out / "store.sqlite").read_bytes().decode(errors="replace")
     assert "You sent" in stored
     assert not leaks(stored)
+
+
+def without_source(code, **names):
+    """A function as an interactive session makes it, with these globals."""
+    return eval(code, {"__name__": "__main__", **names})
+
+
+def in_a_module(model):
+    clients = ModuleType("clients")
+    clients.model = model
+    return without_source("lambda row: clients.model.invoke(row['text'])", clients=clients)
+
+
+def in_a_helper(model):
+    def ask(text, models={"small": model}):  # noqa: B006
+        return models["small"].invoke(text)
+
+    return lambda row: ask(row["text"])
+
+
+def in_an_object(model):
+    app = SimpleNamespace(parts=[model])
+    return lambda row: app.parts[0].invoke(row["text"])
+
+
+def in_a_cycle(model):
+    chain = RunnableLambda(lambda row: chain and model.invoke(row["text"]))
+    return RunnableBranch((lambda _: True, chain), RunnablePassthrough())
+
+
+HIDDEN = {
+    "closure": lambda model: lambda row: model.invoke(row["text"]),
+    "global": lambda model: without_source("lambda row: model.invoke(row['text'])", model=model),
+    "partial": lambda model: partial(lambda one, row: one.invoke(row["text"]), model),
+    **{one.__name__: one for one in (in_a_module, in_a_helper, in_an_object, in_a_cycle)},
+}
+
+
+@pytest.mark.parametrize("given", ["stock"], indirect=True)
+@pytest.mark.parametrize("place", HIDDEN)
+def test_no_secret_is_stored_of_a_model_inside_a_function(given, server, out, place):
+    test = [{"text": "fails", "label": "a"}, {"text": "echoes", "label": "b"}]
+    server.respond = lambda prompt: (
+        error(500, message=echo(server)) if "fails" in prompt else echo(server)
+    )
+
+    found = evaluate(RunnablePassthrough() | HIDDEN[place](given["model"]), test, out=out)
+
+    files = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+    assert "You sent" in str(found.answers[0])
+    assert not leaks(files.decode(errors="replace") + repr([found, found.answers]))
+
+
+def test_a_functions_data_is_not_taken_for_a_secret():
+    routes = {"query": "customer_support"}
+    chain = RunnableLambda(lambda row: routes["query"])
+
+    assert evaluate(chain, [{"text": "x", "label": "customer_support"}]).score == 1
 
 
 @pytest.mark.parametrize("status", [400, 401, 404])

@@ -28,7 +28,8 @@ def cost_figure(table: Table) -> Figure:
     axes = figure.subplots()
     for rank, one in enumerate(results):
         cost, colour = known[one.name], f"C{rank}" if rank < _MAX_NAMED else "#c9cfd8"
-        axes.plot([cost, cost], [(one.low or 0) * scale, (one.high or 0) * scale], color=colour)
+        ends = [end * scale for end in (one.low, one.high) if end is not None]
+        axes.plot([cost] * len(ends), ends, color=colour)
         marker = "*" if one is table.winner else "o"
         axes.plot(
             cost, _score(one) * scale, marker, color=colour, markersize=12 if marker == "*" else 6

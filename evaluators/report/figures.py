@@ -49,7 +49,7 @@ class Bar(NamedTuple):
 
     format: str
     value: float
-    interval: tuple[float, float]
+    interval: Sequence[float]
     parts: Sequence[float] = ()
     cot: bool = False
 
@@ -78,7 +78,7 @@ def charts(group: Overview, means: Sequence[MeanGain]) -> Iterator[Chart]:
     for kind in [gains] if group.tables[0].is_translation else [_scores, gains]:
         alike = [chart for model in group.by_model.values() for chart in kind(model.tables)]
         bars = [bar for chart in alike for cluster in chart.clusters.values() for bar in cluster]
-        ends = [end for bar in bars for end in (*bar.interval, *bar.parts)]
+        ends = [end for bar in bars for end in (bar.value, *bar.interval, *bar.parts)]
         yield from (replace(chart, span=(min(ends), max(ends))) for chart in alike)
 
 
@@ -87,13 +87,13 @@ def _scores(tables: Sequence[Table]) -> Iterator[Chart]:
     one_selector = len({result.selector for result in first.results}) == 1
     for table in tables:
         for one in table.results:
-            if one.score is not None and one.low is not None and one.high is not None:
+            if one.score is not None:
                 label = table.task if one_selector else f"{table.task} · {one.selector}"
                 bars[label].append(
                     Bar(
                         one.format if one.name != one.selector else one.name,
                         one.score,
-                        (one.low, one.high),
+                        () if one.low is None or one.high is None else (one.low, one.high),
                         cot=one.cot,
                     )
                 )
@@ -178,7 +178,8 @@ def draw_chart(chart: Chart) -> Figure:
 
 def _draw_bar(axes: Axes, row: int, bar: Bar, chart: Chart) -> Any:
     scale = chart.scale
-    axes.plot([end * scale for end in bar.interval], [row, row], color=_INK, linewidth=1)
+    ends = [end * scale for end in bar.interval]
+    axes.plot(ends, [row] * len(ends), color=_INK, linewidth=1)
     if bar.parts:
         dots = [part * scale for part in bar.parts]
         axes.plot(dots, [row] * len(dots), ".", color=_INK, markersize=4, alpha=0.6)

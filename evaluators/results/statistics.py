@@ -25,11 +25,11 @@ Aggregate = Callable[[Array, int], Array]
 
 
 class Estimate(NamedTuple):
-    """A score with its 95% interval."""
+    """A score with its 95% interval, if the items give one."""
 
     score: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ def estimate(
     ends = _bootstrap(rows, lambda totals: aggregate(totals, n))
     if bounds is None and 0 <= rows.min() <= rows.max() <= 1 and aggregate(rows, 1).max() <= 1:
         bounds = 0, 1
+    if bounds is None and np.isclose(*ends, rtol=1e-12, atol=0):
+        return Estimate(score, None, None)  # Nothing says how far off another item could score.
     if bounds and np.isclose(*ends):
         # No resample holds an outcome that no item had. By Wilson, this share of items still may.
         unseen = 1 / (1 + n / stats.norm.ppf(ALPHA / 2) ** 2)

@@ -55,13 +55,16 @@ def measures(table: Table) -> dict[str, str]:
     }
 
 
-def interval(low: float, high: float, *, is_share: bool, signed: bool = False) -> str:
+def interval(low: float | None, high: float | None, *, is_share: bool, signed: bool = False) -> str:
+    # Scores that never vary prove no certainty. The tolerance is for rounding error.
+    if low is None or high is None or abs(high - low) < 1e-9:
+        return "[no interval]"
     ends = (figure(end, is_share=is_share, signed=signed) for end in (low, high))
     return f"[{', '.join(ends)}]"
 
 
 def score(result: Result, table: Table) -> str:
-    if result.score is None or result.low is None or result.high is None:
+    if result.score is None:
         return "none"
     share = table.is_share
     bounds = interval(result.low, result.high, is_share=share)

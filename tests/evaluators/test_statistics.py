@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,15 @@ from langchain_core.runnables import RunnableLambda
 from scipy import stats
 
 from ensprompt_chains import InputError
-from evaluators import BLEU, ChrF, Prediction, evaluate, paired_comparison
+from evaluators import (
+    BLEU,
+    ChrF,
+    Prediction,
+    compare_chains,
+    evaluate,
+    paired_comparison,
+    write_report,
+)
 from evaluators.results.statistics import estimate
 
 
@@ -34,6 +44,22 @@ def test_a_corpus_score_at_the_end_of_its_range_has_wilsons_interval(name, is_ri
     wilson = stats.binomtest(50 * is_right, 50).proportion_ci(method="wilson")
     top = 1 if "f1" in name else 100
     assert [found.low / top, found.high / top] == pytest.approx(list(wilson))
+
+
+@pytest.mark.parametrize("score", [5, -0.1, 4.3])
+def test_scores_that_are_all_alike_and_have_no_range_get_no_interval(score, tmp_path):
+    rows = [{"id": i, "text": "a"} for i in range(12)]
+    chains = {name: RunnableLambda(lambda row: "a") for name in ("old", "new")}
+    options = {"inputs": "id", "target": "text", "metric": lambda output, target: score}
+
+    found = evaluate(chains["old"], rows, **options)
+    findings = compare_chains(rows, chains, out=tmp_path, **options)
+
+    assert (found.score, found.low, found.high) == (pytest.approx(score), None, None)
+    for shown in (str(findings), write_report(findings).read_text()):
+        assert f"{score:.2f} [no interval]" in shown
+        assert "+0.00 [no interval]" in shown
+    json.dumps(findings.to_dict(), allow_nan=False)
 
 
 def test_wilson_interval_matches_newcombes_example():

@@ -6,12 +6,32 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
+from numba.core import event
 from numba.extending import intrinsic
 
 from ensprompt_chains.paths import cache_folder
+from ensprompt_chains.progress import notify
 
 F = TypeVar("F", bound=Callable[..., Any])
 _READ, _KEEP_NEAR, _DATA = 0, 2, 1
+
+
+class _CompileNotice(event.Listener):
+    """numba sends the event only for code that is not in its cache."""
+
+    is_shown = False
+
+    def on_start(self, event: Any) -> None:
+        module = event.data["dispatcher"].py_func.__module__
+        if not self.is_shown and str(module).startswith(f"{__package__}."):
+            self.is_shown = True
+            notify("Compiling for this machine. This happens once and takes up to ten seconds.")
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())  # type: ignore[no-untyped-call]
 
 
 def compiled(**options: Any) -> Callable[[F], F]:

@@ -1,7 +1,14 @@
-"""Keeps transformers' own progress bars out of an app's output."""
+"""Tells a person why they wait, and keeps progress out of an app's output."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def notify(line: str) -> None:
+    """Shown where our progress bars are: at a terminal or in a notebook."""
+    from tqdm.auto import tqdm
+
+    tqdm(desc=line, bar_format="{desc}", disable=None).close()
 
 
 @contextmanager

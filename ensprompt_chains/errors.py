@@ -62,6 +62,10 @@ def check_text(length: int, what: str) -> None:
         raise InputError(f"{what} has over {MAX_CHARACTERS:,} characters. Shorten or split it.")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def unknown(what: str, name: object, valid: Iterable[object]) -> InputError:
     """The error for a name that is not among the valid ones."""
     return InputError(f"Unknown {what} {name!r}. Choose from: {', '.join(map(str, valid))}.")

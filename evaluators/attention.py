@@ -116,7 +116,9 @@ def attention_weights(model: Any, rendering: Rendering) -> Array:
     _check_groups(rendering)
     ids, offsets = model.encode_prompt(rendering.text)
     if model.max_prompt_tokens and len(ids) > (room := model.max_prompt_tokens + model.max_tokens):
-        raise InputError(f"The prompt has {len(ids)} tokens, and the model holds {room}. Lower k.")
+        raise InputError(
+            f"The prompt has {len(ids):,} tokens, and the model holds {room:,}. Lower k."
+        )
     starts, ends = np.array(offsets).T
 
     def tokens(start: int, end: int) -> Any:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable
 
-from ensprompt_chains.errors import InputError
+from ensprompt_chains.errors import InputError, counted
 from ensprompt_chains.prompts.formats import strongest
 from ensprompt_chains.prompts.renderer import Rendering
 from ensprompt_chains.selectors.base import Example
@@ -25,7 +25,7 @@ def within_budget(
     kept = bisect_right(range(len(examples)), budget, key=tokens_with) - 1
     if kept < 0:
         raise InputError(
-            f"Without any example the prompt has {tokens_with(0)} tokens, and {budget} fit. "
-            "Shorten the input, or use a model with a longer context."
+            f"Without any example the prompt has {counted(tokens_with(0), 'token')}, and the "
+            f"limit is {budget:,}. Shorten the input, or use a model with a longer context."
         )
     return lay_out(strongest(examples, kept))._replace(dropped=len(examples) - kept)

@@ -13,6 +13,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensprompt_chains import InputError
+from ensprompt_chains.errors import counted
 from ensprompt_chains.paths import write_atomically
 from evaluators.report.cost_figure import cost_figure, costs_to_draw
 from evaluators.report.disagreements import COMPACT_JSON, disagreements
@@ -156,10 +157,6 @@ def _environment() -> Environment:
     environment.globals.update({helper.__name__: helper for helper in helpers})
     environment.globals.update(text=text, alpha=ALPHA, run_folder=Path())
     return environment
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def named(names: Sequence[str], noun: str) -> str:

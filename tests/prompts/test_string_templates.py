@@ -280,5 +280,11 @@ class TestTokenBudget:
         assert shown(self.prompt(6, example_selector=both), q="q4") == [["q4"], ["q2"]]
 
     def test_the_input_is_never_cut(self):
-        with pytest.raises(InputError, match="has 2 tokens, and 1 fit"):
+        with pytest.raises(InputError, match="has 2 tokens, and the limit is 1"):
             self.prompt(1, examples=EXAMPLES).format(q="x")
+
+    def test_large_counts_have_separators(self):
+        prompt = self.prompt(1000, examples=EXAMPLES).replace(count_tokens=lambda text: 12345)
+
+        with pytest.raises(InputError, match="has 12,345 tokens, and the limit is 1,000"):
+            prompt.format(q="x")

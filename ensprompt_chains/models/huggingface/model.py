@@ -18,7 +18,7 @@ from ensprompt_chains.answers.finish_reasons import CutOffText, finish_reason
 from ensprompt_chains.answers.schema_parser import SchemaParser
 from ensprompt_chains.answers.schemas import Schema, SchemaLike
 from ensprompt_chains.concurrency import call_sync_or_async, raise_if_cancelled, run_in_thread
-from ensprompt_chains.errors import InputError, ModelUnavailableError
+from ensprompt_chains.errors import InputError, ModelUnavailableError, counted
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS, LabelScores
 from ensprompt_chains.models.huggingface.checkpoint import Checkpoint
 from ensprompt_chains.models.huggingface.encoding import Choices, EncodedPrompt, Encoder, Templated
@@ -267,9 +267,9 @@ class LocalModel(HuggingFacePipeline):
             raise InputError("The prompt is empty.")
         if (context := self.weights.context_length) and len(ids) + self.max_tokens > context:
             raise InputError(
-                f"The prompt has {len(ids):,} tokens and the reply may take {self.max_tokens:,}, "
-                f"but {self.model_id} holds {context:,} in all. Shorten the prompt or lower "
-                "max_tokens."
+                f"The prompt has {counted(len(ids), 'token')} and the reply may take "
+                f"{self.max_tokens:,}, but {self.model_id} holds {context:,} in all. Shorten the "
+                "prompt or lower max_tokens."
             )
         return ids
 

@@ -204,6 +204,11 @@ def test_no_option_is_ignored(tiny, options, message):
         tiny().invoke("A:", **options)
 
 
+def test_one_token_is_singular(tiny):
+    with pytest.raises(InputError, match="has 1 token and the reply may take 1,000"):
+        tiny().invoke("", max_tokens=1000)
+
+
 def test_the_longest_prompt_runs_and_one_more_token_is_refused(tiny):
     model = tiny("gpt2")
     assert model.max_prompt_tokens == 1014

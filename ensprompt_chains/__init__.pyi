@@ -1,5 +1,6 @@
 from .answers import AnswerKind as AnswerKind
 from .answers import extract_answer as extract_answer
+from .answers.finish_reasons import CutOffText as CutOffText
 from .chains.classification import ClassificationChain as ClassificationChain
 from .chains.classification import classification_chain as classification_chain
 from .chains.few_shot import few_shot_chain as few_shot_chain

@@ -7,6 +7,8 @@ from functools import cached_property
 from textwrap import dedent
 from typing import NamedTuple
 
+from .repeats import cue_lines, first_answer_end
+
 _TAG_NAMES = ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")
 _FINAL_CHANNEL = tuple(
     f"<|channel|>final{form}<|message|>" for form in ("", " <|constrain|>json", "<|constrain|>json")
@@ -171,6 +173,7 @@ class Cleaner:
     stop: tuple[str, ...]
     cue: str
     skip_preamble: bool
+    answer_sentences: int | None
 
     def clean(self, reply: Reply) -> Reply:
         reply = self._from_answer_on(reply)
@@ -200,11 +203,22 @@ class Cleaner:
             self._without_partial_mark(self.clean(certain).text),
             self.clean(Reply(text)).text,
         )
-        return min((one.rstrip() for one in cleaned), key=len)
+        return min((self._before_cue_line(one).rstrip() for one in cleaned), key=len)
+
+    @property
+    def _cue_lines(self) -> tuple[str, ...]:
+        return () if self.answer_sentences is None else cue_lines(self.cue)
+
+    def _before_cue_line(self, text: str) -> str:
+        """Only the rest of the reply tells whether such a line holds a second answer."""
+        for line in self._cue_lines:
+            text = text.partition(line)[0]
+        return text
 
     @cached_property
     def _partial_marks(self) -> tuple[str, ...]:
-        starts = {mark[:n] for mark in (*self.stop, *_ALL_TAGS) for n in range(1, len(mark))}
+        marks = (*self.stop, *self._cue_lines, *_ALL_TAGS)
+        starts = {mark[:n] for mark in marks for n in range(1, len(mark))}
         return tuple(sorted(starts, key=len, reverse=True))
 
     def _without_partial_mark(self, text: str) -> str:
@@ -219,7 +233,12 @@ class Cleaner:
         first, _, rest = text.partition("\n")
         is_echo = first.startswith(self._input_labels) and self._strip_cue(rest) != rest.lstrip()
         is_preamble = self.skip_preamble and _PREAMBLE.fullmatch(first.rstrip()) and rest.strip()
-        return Reply(self._strip_cue(rest if is_echo or is_preamble else text), reply.cut_off)
+        text, cut_off = rest if is_echo or is_preamble else text, reply.cut_off
+        if self.answer_sentences is not None and (
+            end := first_answer_end(text, self.cue, self.answer_sentences)
+        ):
+            text, cut_off = text[:end], False
+        return Reply(self._strip_cue(text), cut_off)
 
     def _before_stops(self, reply: Reply) -> Reply:
         for stop in self.stop:

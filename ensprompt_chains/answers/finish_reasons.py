@@ -27,7 +27,7 @@ _WORDS: dict[FinishReason, tuple[str, ...]] = {
 
 
 class CutOffText(str):
-    """A completion that reached the token limit. A plain string has no metadata to say so."""
+    """A reply or an answer that the token limit ended. A plain string has no metadata to say so."""
 
 
 def finish_reason(metadata: Mapping[str, Any]) -> FinishReason:
@@ -53,7 +53,8 @@ def reaches_the_cut(output: object, reply: str) -> bool:
         parts = output.values() if isinstance(output, dict) else output
         return any(reaches_the_cut(part, reply) for part in parts)
     part, whole = str(output).strip().casefold(), reply.rstrip().casefold()
-    return bool(part) and whole.find(part) == len(whole) - len(part) >= 0
+    is_embedded = " " in whole.lstrip() and whole.lstrip() in part  # One word may match by chance.
+    return is_embedded or (bool(part) and whole.find(part) == len(whole) - len(part) >= 0)
 
 
 def reply_text(reply: str | BaseMessage) -> str:

@@ -23,6 +23,8 @@ class ReplyParser(BaseTransformOutputParser[Any]):
     stop: tuple[str, ...] = ()
     cue: str = ""
     """A label such as `A:` to drop from the start of the reply."""
+    answer_sentences: int | None = None
+    """How many sentences an answer has. If known, a further answer after the cue is dropped."""
     skip_preamble: bool = False
     """Drop a first line such as "Here is the translation:" if more follows."""
     kind: AnswerKind | None = None
@@ -35,17 +37,23 @@ class ReplyParser(BaseTransformOutputParser[Any]):
         """Whether a stream's answer can be passed on in pieces."""
         return not self.kind
 
+    @property
+    def cleaner(self) -> Cleaner:
+        is_list = self.kind in ("label_set", "tool_calls")  # Each item may have the cue.
+        sentences = None if is_list else self.answer_sentences
+        return Cleaner(self.stop, self.cue, self.skip_preamble, sentences)
+
     def read(self, text: str, *, cut_off: bool = False) -> ParsedReply:
         """The one path from a reply's text to its answer, in an app and in the evaluator."""
         reply = Reply(text, cut_off or is_cut_off(text))
-        reply = Cleaner(self.stop, self.cue, self.skip_preamble).clean(reply)
+        reply = self.cleaner.clean(reply)
         if self.kind:
             return parse_reply(reply, self.kind, self.choices or (), self.field or self.cue)
         answer = reply.text.rstrip()
         return ParsedReply(None if reply.cut_off and not answer else answer, reply.cut_off)
 
     def parse(self, text: str) -> str | None:
-        return self.read(text).answer
+        return _marked(self.read(text))
 
     def parse_output(self, output: Any, *, cut_off: bool = False) -> Any:
         """The answer in whatever a model returned. `cut_off` adds to what the output says."""
@@ -55,7 +63,7 @@ class ReplyParser(BaseTransformOutputParser[Any]):
         wants_calls = self.kind == "tool_calls"
         if calls and (wants_calls or not strip_thinking(Reply(_text_of(output))).text.strip()):
             return calls
-        answer = self.read(reply_text(output), cut_off=cut_off or is_cut_off(output)).answer
+        answer = _marked(self.read(reply_text(output), cut_off=cut_off or is_cut_off(output)))
         return ANSWER_KINDS[self.kind or "text"].value(answer)
 
     def parse_result(self, result: list[Generation], *, partial: bool = False) -> Any:
@@ -94,6 +102,10 @@ class ReplyParser(BaseTransformOutputParser[Any]):
         return "few_shot_reply"
 
 
+def _marked(parsed: ParsedReply) -> str | None:
+    return CutOffText(parsed.answer) if parsed.cut_off and parsed.answer else parsed.answer
+
+
 def _text_of(reply: str | BaseMessage) -> str:
     return reply if isinstance(reply, str) else str(reply.text)
 
@@ -103,7 +115,7 @@ class _Stream:
 
     def __init__(self, parser: ReplyParser) -> None:
         self.parser = parser
-        self.cleaner = Cleaner(parser.stop, parser.cue, parser.skip_preamble)
+        self.cleaner = parser.cleaner
         self.chunks: list[Any] = []
         self.text = StringIO()
         self.start = self.sent = self.cleaned_at = 0
@@ -114,6 +126,8 @@ class _Stream:
             return
         self.chunks.append(chunk)
         self.text.write(_text_of(chunk))
+        if is_cut_off(chunk):  # It is the last, and `finish` marks what is left.
+            return
         if self.parser.streams_text and self.text.tell() >= self.cleaned_at * _MIN_GROWTH:
             self.cleaned_at = self.text.tell()
             yield from self._unsent(self.cleaner.stable_prefix(self.text.getvalue()))
@@ -135,6 +149,9 @@ class _Stream:
         # A closing tag with no opening one reveals that the text so far was thinking: start again.
         if (start := answer_start(self.text.getvalue()) or 0) != self.start:
             self.start, self.sent = start, 0
-        if piece := answer[self.sent :]:
-            self.sent += len(piece)
+        piece = answer[self.sent :]
+        self.sent += len(piece)
+        if is_cut_off(answer):
+            yield CutOffText(piece)  # Even if empty, as nothing else would tell of the cut.
+        elif piece:
             yield piece

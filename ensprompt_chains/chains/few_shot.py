@@ -14,7 +14,7 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.registry import backend_for, load_model, split_at_model
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.labels import with_labels
-from ensprompt_chains.prompts.stops import answer_cue, stop_strings
+from ensprompt_chains.prompts.stops import answer_cue, answer_sentences, stop_strings
 
 
 def few_shot_chain(
@@ -43,12 +43,15 @@ def few_shot_chain(
     backend = backend_for(model)
     continues_text = backend.continues_text(chat_prompt=isinstance(prompt, BaseChatPromptTemplate))
 
+    cue, sentences = answer_cue(prompt), None
     if stop is None:
         stop = stop_strings(prompt, continues_text=continues_text)
+        sentences = answer_sentences(prompt, cue)
     stop = (stop,) if isinstance(stop, str) else tuple(stop)
     parser = ReplyParser(
         stop=stop,
-        cue=answer_cue(prompt),
+        cue=cue,
+        answer_sentences=sentences,
         skip_preamble=not continues_text and "\n" in stop,
         kind=kind,
         choices=None if choices is None else tuple(choices),

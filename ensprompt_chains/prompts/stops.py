@@ -1,11 +1,14 @@
 """A prompt's stop strings and answer cue: where a model's reply to it ends and begins."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
+from statistics import median_high
 from typing import Any
 
 from langchain_core.prompts import BaseChatPromptTemplate, BasePromptTemplate, PromptTemplate
 
+from ensprompt_chains.answers.repeats import count_sentences
 from ensprompt_chains.prompts.ensemble import EnsembleTemplate
 from ensprompt_chains.prompts.err_selector import ERRExampleSelector
 from ensprompt_chains.prompts.second_pass import SecondPass
@@ -13,6 +16,7 @@ from ensprompt_chains.prompts.stock import few_shot_parts, format_template, sour
 
 _MARK = "\0"
 _SAMPLE_SIZE = 200
+_LABELLED_LINE = re.compile(r"\n\w[\w ]*: ")
 
 
 def stop_strings(prompt: Any, *, continues_text: bool) -> list[str]:
@@ -41,6 +45,24 @@ def answer_cue(prompt: Any) -> str:
         if cue.endswith(":"):
             return cue
     return ""
+
+
+def answer_sentences(prompt: Any, cue: str) -> int | None:
+    """How many sentences a typical example has after the cue: 0 for a label or code, or 1.
+
+    None if a repeated cue may be part of an answer: the examples hold it, reason before they
+    answer, have further fields, or cannot be seen.
+    """
+    part = _text_part(prompt)
+    if not cue or getattr(part, "reply_end", None) == "":
+        return None
+    examples = source_of(part).sample(_SAMPLE_SIZE)
+    texts = (_with_marks(part.example_prompt.format, one) for one in examples)
+    answers = [text.partition(cue)[2] for text in texts if cue in text]
+    if not answers or any(cue in one or _LABELLED_LINE.search(one) for one in answers):
+        return None
+    typical = median_high(map(count_sentences, answers))
+    return typical if typical <= 1 else None
 
 
 def _text_part(prompt: Any) -> Any:

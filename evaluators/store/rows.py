@@ -93,6 +93,7 @@ class ParserRow(BaseModel, frozen=True):
 
     stop: tuple[str, ...] = ()
     cue: str = ""
+    answer_sentences: int | None = None
     skip_preamble: bool = False
 
 

@@ -363,6 +363,7 @@ def test_the_apps_chain_reads_a_cut_off_as_the_evaluator_does(server):
             lambda ask: RunnablePassthrough.assign(colour=ask | StrOutputParser()),
             20,
         ),
+        ("First we take {} and", lambda ask: ask | StrOutputParser() | "<p>{}</p>".format, 20),
         ('{{"colour": {}', lambda ask: ask | JsonOutputParser(), 20),
         ("{}\nNext, we", lambda ask: ask | (lambda reply: reply.text.split()[0]), 0),
     ],

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from langchain_core.language_models import FakeListChatModel, FakeListLLM, GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
+from langchain_core.runnables import RunnableGenerator
+from scripted_server import completion
 
 from ensprompt_chains import (
+    CutOffText,
     EnsembleChatPromptTemplate,
     ERRPromptTemplate,
     InputError,
@@ -136,6 +139,34 @@ def test_an_empty_reply_with_a_cause_is_an_error(message, cause):
         few_shot_chain(PROMPT, GenericFakeChatModel(messages=iter([message]))).invoke("Italy")
 
 
+@pytest.mark.parametrize("kind", [None, "text"])
+@pytest.mark.parametrize(
+    ("reply", "reason", "answer"),
+    [
+        ("It is Ro", "length", CutOffText("It is Ro")),
+        ("Rome\nCountry: Pe", "length", "Rome"),
+        ("Rome\nCapital: Milan\nCapital: Tu", "length", "Rome"),
+        ("Rome", "stop", "Rome"),
+    ],
+)
+def test_an_answer_that_was_cut_off_says_so(server, kind, reply, reason, answer):
+    server.respond = lambda prompt: completion(reply, reason)
+    chain = few_shot_chain(PROMPT, load_model("openai:m", base_url=server.url), kind=kind)
+
+    found = chain.invoke("Italy")
+
+    assert (found, type(found)) == (answer, type(answer))
+
+
+def test_a_streams_last_piece_tells_of_the_cut():
+    model = RunnableGenerator(lambda _: (yield from ["It is ", "Ro", CutOffText("")]))
+
+    *pieces, last = few_shot_chain(PROMPT, model).stream("Italy")
+
+    assert "".join([*pieces, last]) == "It is Ro"
+    assert ({*map(type, pieces)}, type(last)) == ({str}, CutOffText)
+
+
 def test_a_reply_in_content_blocks_is_read():
     blocks = [{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Rome"}]
 
@@ -168,6 +199,16 @@ class TestLocalModel:
         model = stock.bind(pipeline_kwargs={"max_new_tokens": 8, "do_sample": False})
 
         assert few_shot_chain(PROMPT, model).invoke("Italy") == "Rome"
+
+    def test_the_stock_pipeline_does_not_end_before_it_begins(self, smollm):
+        from langchain_huggingface import HuggingFacePipeline
+
+        stock = HuggingFacePipeline(pipeline=smollm.pipeline)
+        model = stock.bind(pipeline_kwargs={"max_new_tokens": 6, "do_sample": False})
+        prompt, text = PromptTemplate.from_template("{text}"), "Write a poem about cats."
+
+        assert model.invoke(text) == text
+        assert few_shot_chain(prompt, model).invoke(text)
 
     def test_examples_are_dropped_to_fit_and_the_question_never_is(self, smollm):
         context = smollm.max_prompt_tokens + smollm.max_tokens

@@ -68,7 +68,10 @@ def is_version_1_model(model_id: bytes, stored: Settings, key: ModelKey) -> bool
     if not key.is_known or "instance" in stored:
         return False
     live = _version_1_settings(key, stored)
-    live.pop("allow_empty", None)  # It changes only blank replies, which are asked for again.
+    # These two change only blank replies, which are asked for again.
+    live.pop("allow_empty", None)
+    if (options := live.get("pipeline_kwargs") or {}).get("min_new_tokens") == 1:
+        live["pipeline_kwargs"] = {n: v for n, v in options.items() if n != "min_new_tokens"}
     required = {name for name in live if name in key.settings or is_secret(name)}
     rebuilt = {
         name: stored[name] if name in stored and _INCIDENTAL.fullmatch(name) else live.get(name)

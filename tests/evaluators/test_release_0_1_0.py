@@ -97,6 +97,13 @@ def test_resuming_makes_no_call_and_changes_no_recipe(name, old_server):
     )
 
 
+def test_a_stock_pipelines_replies_are_kept():
+    before = calls("pipeline")
+    WRITER["pipeline_run"](Path("run-folders/pipeline"))
+
+    assert calls("pipeline") == before != []
+
+
 @pytest.mark.parametrize(("dtype", "is_same"), [("float32", True), ("bfloat16", False)])
 @pytest.mark.parametrize("name", ["local-name", "local-object"])
 def test_a_local_models_replies_are_kept_for_float32_alone(name, dtype, is_same):

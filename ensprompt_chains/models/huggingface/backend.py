@@ -41,6 +41,7 @@ class LocalBackend(LangChainBackend):
             "seed": model.seed,
             "chat": model.chat,
             **({} if model.allow_empty else {"allow_empty": False}),
+            **({"json_schema": model.json_schema} if model.json_schema else {}),
             **({"chat_template_kwargs": template_options} if template_options else {}),
         }
 
@@ -110,7 +111,14 @@ class PipelineBackend(LangChainBackend):
 
     def call_options(self, stops: Sequence[str], *, continues_text: bool) -> dict[str, Any]:
         own = self.options.get("pipeline_kwargs", {})
+        if continues_text and not _has_min_length(self.model.pipeline):
+            own = {"min_new_tokens": 1, **own}  # As `allow_empty` does for our own model.
         return {"pipeline_kwargs": {**own, "return_full_text": False}, "skip_prompt": False}
+
+
+def _has_min_length(pipeline: Any) -> bool:
+    config = getattr(pipeline, "generation_config", None)
+    return any(getattr(config, name, None) for name in ("min_new_tokens", "min_length"))
 
 
 def _generation_options(pipeline: Any) -> dict[str, Any]:

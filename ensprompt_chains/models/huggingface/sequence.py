@@ -1,5 +1,6 @@
 """One sequence being generated: its settings, the choice of each token, and when it ends."""
 
+import json
 import re
 from asyncio import CancelledError
 from collections.abc import Collection, Sequence
@@ -13,6 +14,7 @@ from pydantic import BaseModel, NonNegativeFloat, PositiveInt, ValidationError
 from transformers import PreTrainedTokenizerBase
 
 from ensprompt_chains.answers.cleaning import answer_start
+from ensprompt_chains.answers.schemas import Schema
 from ensprompt_chains.concurrency import raise_if_cancelled
 from ensprompt_chains.errors import InputError, unknown
 from ensprompt_chains.models.huggingface.constraint import Constraint
@@ -55,6 +57,8 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
             options["max_tokens"] = options.pop("max_new_tokens")
         if direct := {name: options.pop(name) for name in TEMPLATE_OPTIONS if name in options}:
             options["chat_template_kwargs"] = {**(options["chat_template_kwargs"] or {}), **direct}
+        if not isinstance(schema := options.get("json_schema"), str | None):
+            options["json_schema"] = json.dumps(Schema.of(schema).json_schema)
         for name in options:
             if name not in cls.model_fields:
                 raise unknown("generation option", name, [*cls.model_fields, *TEMPLATE_OPTIONS])

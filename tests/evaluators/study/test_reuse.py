@@ -106,6 +106,14 @@ def test_weights_changed_in_memory(tiny_folder, out):
     assert compare("demo", model, out=out, max_calls=0, **SMALL).results[0].n == 0
 
 
+def test_a_local_models_own_schema(tiny_folder, out):
+    def replies(options, **limits):
+        model = load_model(f"huggingface:{tiny_folder()}", max_tokens=2, **options)
+        return compare("demo", model, out=out, **SMALL, **limits).results[0].n
+
+    assert [replies({}), replies({"json_schema": '{"type": "object"}'}, max_calls=0)] == [5, 0]
+
+
 def test_a_stock_pipelines_changed_setting(tiny_folder, out):
     from langchain_huggingface import HuggingFacePipeline
     from transformers import pipeline

@@ -156,3 +156,15 @@ def test_a_chat_template_without_tools_shows_calls_as_json(tiny):
     text = tiny().render([HumanMessage("Rain?"), AIMessage("", tool_calls=[call])])
 
     assert '[{"name": "weather", "arguments": {"days": 3}}]' in text
+
+
+def test_the_call_option_takes_a_schema_in_any_form(tiny):
+    model, schema = tiny(max_tokens=100), Stop.model_json_schema()
+
+    forms = (schema, Stop, json.dumps(schema))
+    (reply,) = {model.invoke("A:", json_schema=one) for one in forms}
+
+    assert Stop.model_validate_json(reply)
+    assert "".join(model.bind(json_schema=schema).stream("A:")) == reply
+    with pytest.raises(InputError, match="a JSON schema as a dict"):
+        model.invoke("A:", json_schema=["city"])

@@ -12,7 +12,7 @@ from ensprompt_chains.answers.schema_parser import SchemaParser
 from ensprompt_chains.answers.schemas import Schema, SchemaLike
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.registry import backend_for, load_model, split_at_model
-from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.ensemble import with_token_budget
 from ensprompt_chains.prompts.labels import with_labels
 from ensprompt_chains.prompts.stops import answer_cue, answer_sentences, stop_strings
 
@@ -65,7 +65,5 @@ def few_shot_chain(
     if options := backend.call_options(stop, continues_text=continues_text):
         model = model.bind(**options)
     prompt = with_labels(prompt, choices or ())
-    room = backend.max_prompt_tokens
-    if room and isinstance(prompt, EnsembleTemplate) and not prompt.max_prompt_tokens:
-        prompt = prompt.replace(max_prompt_tokens=room, count_tokens=backend.count_tokens)
+    prompt = with_token_budget(prompt, backend.max_prompt_tokens, backend.count_tokens)
     return RunnableSequence(prompt, *before, model, *after, parser, name="few_shot_chain")

@@ -1,6 +1,5 @@
 """The classifier's own prompt, and which examples it shows."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from ensprompt_chains.answers.label_sets import joined
 from ensprompt_chains.classification.label_sets import LabelSet
 from ensprompt_chains.classification.rows import Row, shuffled, stratified
 from ensprompt_chains.classification.settings import CANDIDATES, TargetKind
-from ensprompt_chains.prompts.layout import Layout
+from ensprompt_chains.prompts.layout import Layout, cue_for, variable_for
 from ensprompt_chains.prompts.stock import literal
 
 _MAX_FIXED_SHOTS = 16
@@ -20,27 +19,18 @@ def default_layout(
     input_keys: Sequence[str], target: str, instruction: str | None, kind: TargetKind = "label"
 ) -> Layout:
     """A `Field: value` line for each field, under the user's instruction or a list of labels."""
-    cues = {
-        key: literal(key[:1].upper() + key[1:]).replace("_", " ") for key in (*input_keys, target)
-    }
-    lines = [f"{cue}: {{{variable(key)}}}" for key, cue in cues.items()]
+    lines = [f"{cue_for(key)} {{{variable_for(key)}}}" for key in (*input_keys, target)]
     how_many = "one" if kind == "label" else "all that apply"
     listing = f"Read the input and answer with {how_many} of: {{{CANDIDATES}}}."
     return Layout(
         prefix=listing if instruction is None else literal(instruction),
         example="\n".join(lines),
-        suffix="\n".join([*lines[:-1], f"{cues[target]}:"]),
+        suffix="\n".join([*lines[:-1], cue_for(target)]),
     )
 
 
-def variable(key: str) -> str:
-    """A field's name as one that a template can hold."""
-    name = re.sub(r"[.\[\]{}:!]", "_", key)
-    return f"field_{name}" if name.isdigit() or name in ("", "self") else name
-
-
 def as_variables(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {variable(str(key)): value for key, value in fields.items()}
+    return {variable_for(str(key)): value for key, value in fields.items()}
 
 
 def as_shot(row: Row, target: str) -> dict[str, Any]:

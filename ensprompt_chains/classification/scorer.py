@@ -13,17 +13,13 @@ from langchain_core.prompts import BasePromptTemplate
 
 from ensprompt_chains.classification.evidence import DEPTHS, Evidence, Without
 from ensprompt_chains.classification.label_sets import members
-from ensprompt_chains.classification.prompting import (
-    as_shot,
-    as_variables,
-    fixed_shots,
-    variable,
-)
+from ensprompt_chains.classification.prompting import as_shot, as_variables, fixed_shots
 from ensprompt_chains.classification.rows import Key, Matrix, Row, labels_of, stratified
 from ensprompt_chains.classification.settings import CANDIDATES, ClassifierSettings, FittedModel
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.backend import Backend, LabelScores, Outcomes
-from ensprompt_chains.prompts.ensemble import EnsembleTemplate
+from ensprompt_chains.prompts.ensemble import with_token_budget
+from ensprompt_chains.prompts.layout import variable_for
 from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.holdout import hold_out
@@ -170,15 +166,15 @@ class Scorer:
 
     def _showing(self, rows: Sequence[Row]) -> Prompt:
         template = self.build([as_shot(row, self.settings.target) for row in rows])
-        room = self.backend.max_prompt_tokens
-        if room and isinstance(template, EnsembleTemplate) and not template.max_prompt_tokens:
-            return template.replace(max_prompt_tokens=room, count_tokens=self.backend.count_tokens)
+        template = with_token_budget(
+            template, self.backend.max_prompt_tokens, self.backend.count_tokens
+        )
         guarded: Prompt = guard_examples(template)
         return guarded
 
     def _render(self, template: Prompt, row: Row, shortlist: Sequence[str] = ()) -> PromptValue:
         values = as_variables(row.example)
-        values.pop(variable(self.settings.target), None)
+        values.pop(variable_for(self.settings.target), None)
         unfilled = set(template.input_variables) - {*values, CANDIDATES}
         if len(unfilled) == len(self.settings.input_keys) == 1:
             # Prompts often call the input one thing in the examples and another in the suffix.

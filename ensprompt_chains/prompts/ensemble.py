@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnablePassthrough, ensure_config
@@ -30,6 +30,8 @@ from ensprompt_chains.prompts.tool_turns import example_turns
 from ensprompt_chains.prompts.values import STYLES, Style, shown_as_json
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.fields import field_of, input_text
+
+T = TypeVar("T")
 
 
 class EnsembleTemplate(SelectingTemplate):
@@ -225,6 +227,13 @@ class EnsembleTemplate(SelectingTemplate):
             if name not in ("examples", "example_selector", "count_tokens"):
                 yield name, value
         yield "examples", source_of(self)
+
+
+def with_token_budget(prompt: T, max_tokens: int | None, count_tokens: Callable[[Any], int]) -> T:
+    """The prompt held to a model's limit, if it is one of ours and has no limit of its own."""
+    if max_tokens and isinstance(prompt, EnsembleTemplate) and not prompt.max_prompt_tokens:
+        return prompt.replace(max_prompt_tokens=max_tokens, count_tokens=count_tokens)
+    return prompt
 
 
 def _trace(rendering: Rendering) -> None:

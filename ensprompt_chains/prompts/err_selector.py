@@ -12,7 +12,7 @@ from ensprompt_chains.selectors.adapters import adapt
 from ensprompt_chains.selectors.base import Example, ExampleSelector, Request
 from ensprompt_chains.selectors.editing import Edit, Inputs
 from ensprompt_chains.selectors.random import RandomExampleSelector
-from ensprompt_chains.selectors.validation import read_pool
+from ensprompt_chains.selectors.validation import read_complete_examples
 
 
 class ERRExampleSelector(ExampleSelector):
@@ -55,7 +55,9 @@ class ERRExampleSelector(ExampleSelector):
     @classmethod
     def from_file(cls, path: str | PathLike[str], k: int = 4, **options: Any) -> Self:
         """`from_examples` on the rows of a file."""
-        return cls.from_examples(read_pool(path, options.get("input_keys")), k, **options)
+        return cls.from_examples(
+            read_complete_examples(path, options.get("input_keys")), k, **options
+        )
 
     @property
     def input_keys(self) -> list[str] | None:

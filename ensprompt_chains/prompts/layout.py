@@ -1,5 +1,6 @@
 """A layout: the text of a task's prompt, as plain data."""
 
+import re
 from typing import Any, Literal, Self
 
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
@@ -7,7 +8,7 @@ from pydantic import BaseModel
 
 from ensprompt_chains.errors import look_up
 from ensprompt_chains.prompts.formats import FORMATS
-from ensprompt_chains.prompts.stock import has_own_formatting
+from ensprompt_chains.prompts.stock import has_own_formatting, literal
 from ensprompt_chains.prompts.string import EnsemblePromptTemplate
 from ensprompt_chains.prompts.values import Style
 
@@ -60,3 +61,14 @@ class Layout(BaseModel, frozen=True, extra="forbid"):
             fields["prefix"] = self.headed_prefix
         example = PromptTemplate.from_template(self.example, template_format=self.template_format)
         return EnsemblePromptTemplate(example_prompt=example, format=format, **fields | options)
+
+
+def variable_for(column: str) -> str:
+    """A column's name as one that a template can hold."""
+    name = re.sub(r"[.\[\]{}:!]", "_", column.strip())
+    return f"column_{name}" if name.isdigit() or name in ("", "stop", "self") else name
+
+
+def cue_for(column: str) -> str:
+    """What precedes a column's value in a template: `Ticket text:` for `ticket_text`."""
+    return literal(column[:1].upper() + column[1:]).replace("_", " ") + ":"

@@ -23,7 +23,7 @@ from ensprompt_chains.selectors.base import (
 from ensprompt_chains.selectors.editing import Edit, EditLock, Inputs, SameInput, input_hash
 from ensprompt_chains.selectors.fields import SAMPLE_SIZE, QueryFields
 from ensprompt_chains.selectors.spread import Labels, label_field
-from ensprompt_chains.selectors.validation import RequiredFields, read_pool
+from ensprompt_chains.selectors.validation import RequiredFields, read_complete_examples
 
 
 class PoolSelector(ExampleSelector):
@@ -63,7 +63,7 @@ class PoolSelector(ExampleSelector):
     @classmethod
     def from_file(cls, path: str | PathLike[str], k: int = 4, **options: Any) -> Self:
         """A selector over the rows of a CSV, TSV, JSON, JSONL, Parquet or xlsx file."""
-        return cls(read_pool(path, options.get("input_keys")), k=k, **options)
+        return cls(read_complete_examples(path, options.get("input_keys")), k=k, **options)
 
     @property
     def input_keys(self) -> list[str] | None:

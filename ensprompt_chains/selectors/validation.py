@@ -63,7 +63,9 @@ def nearest_examples(search: Callable[[], list[dict[str, Any]]]) -> list[dict[st
         return []
 
 
-def read_pool(path: str | PathLike[str], input_keys: Sequence[str] | None) -> list[dict[str, Any]]:
+def read_complete_examples(
+    path: str | PathLike[str], input_keys: Sequence[str] | None
+) -> list[dict[str, Any]]:
     """A file's rows, each of which must have the named inputs and an answer."""
     columns = key_names(input_keys or ())
     rows = read_examples(path, columns=columns)

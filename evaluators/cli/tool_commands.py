@@ -87,14 +87,14 @@ def index(
     from tqdm import tqdm
 
     from ensprompt_chains import BM25ExampleSelector, PolynomialExampleSelector, Pool
-    from ensprompt_chains.selectors.validation import read_pool
+    from ensprompt_chains.selectors.validation import read_complete_examples
 
     if stem and parse:
         raise InputError("The syntax selectors do not stem. Give --stem or --parse, not both.")
     folder.expanduser().mkdir(parents=True, exist_ok=True)  # Fail before the long part.
     bar = partial(tqdm, unit=" examples", unit_scale=True, leave=False, disable=None)
     with bar(desc="Reading", bar_format="{desc}"):
-        pool = Pool(read_pool(file, inputs))
+        pool = Pool(read_complete_examples(file, inputs))
     if not inputs and any(len(name.split()) > _MAX_WORDS_IN_A_NAME for name in pool[0]):
         raise InputError(
             f"The first row of {file} looks like an example, not a header. Add a row that names "

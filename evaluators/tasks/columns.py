@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ensprompt_chains import InputError, Layout
 from ensprompt_chains.answers.code import targets_are_code
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
+from ensprompt_chains.prompts.layout import cue_for, variable_for
 from ensprompt_chains.prompts.stock import literal
 from ensprompt_chains.prompts.values import Style
 from ensprompt_chains.selectors.fields import names_an_answer
@@ -80,16 +81,16 @@ def named_columns(table: RowSource, options: TaskOptions) -> Columns:
     if options.cot and options.rationale is None:
         raise InputError("CoT needs worked examples. Name their column with --rationale.")
     outputs = [options.rationale, target] if options.cot and options.rationale else [target]
-    variables = [_variable(name).casefold() for name in inputs + outputs]
+    variables = [variable_for(name).casefold() for name in inputs + outputs]
     if len(set(variables)) < len(variables):
         raise InputError(
             f"A column is named twice in {inputs + outputs}. The answer cannot be an input."
         )
     return Columns(
-        {_variable(c): c for c in inputs},
-        {_variable(c): c for c in outputs},
-        _variable(target),
-        choices and _variable(choices),
+        {variable_for(c): c for c in inputs},
+        {variable_for(c): c for c in outputs},
+        variable_for(target),
+        choices and variable_for(choices),
     )
 
 
@@ -184,12 +185,10 @@ def default_layout(
     if is_chat and "history" in columns.inputs:
         shown_as["history"] = "transcript"
     lines = {
-        variable: literal(column[:1].upper() + column[1:]).replace("_", " ")
-        + (":\n" if variable in shown_as else ": ")
-        + f"{{{variable}}}"
+        variable: cue_for(column) + ("\n" if variable in shown_as else " ") + f"{{{variable}}}"
         for variable, column in (columns.inputs | columns.outputs).items()
     }
-    cue = lines[next(iter(columns.outputs))].rpartition(" {")[0]
+    cue = cue_for(next(iter(columns.outputs.values())))
     return Layout(
         prefix=literal(instruction),
         example="\n".join(lines.values()),
@@ -197,9 +196,3 @@ def default_layout(
         reply_end="" if options.cot else None,
         shown_as=shown_as or None,
     )
-
-
-def _variable(column: str) -> str:
-    """A column's name as one that a template can hold."""
-    name = re.sub(r"[.\[\]{}:!]", "_", column.strip())
-    return f"column_{name}" if name.isdigit() or name in ("", "stop", "self") else name

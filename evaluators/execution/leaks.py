@@ -81,7 +81,7 @@ class _Watch:
         if any(re.search(any_word(answers), draft) for draft in self.drafts):
             return None  # A model has answered unaided, and the chain may reword that.
         labels = map(folded, task.labels or ()) if task.kind == "label" else ()
-        search = LeakSearch(fields, answers, labels, folded(task.answer_field or ""))
+        search = LeakSearch(fields, answers, labels, folded(task.answer_column or ""))
         if not search.finds_answer(re.sub(any_word(harmless), "…", text)):
             return None
         return InputError(

@@ -203,7 +203,7 @@ class Runner:
                 size=len(task.items),
                 kind=task.kind,
                 labels=task.labels,
-                answer_field=task.answer_field,
+                answer_column=task.answer_column,
                 input_keys=task.input_keys,
                 target_language=task.target_language,
                 notes=task.notes,

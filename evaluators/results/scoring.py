@@ -279,7 +279,7 @@ class _Reader:
             **dict(self._cell.row.parser),
             kind=task.kind,
             choices=choices or task.labels,
-            field=task.answer_field or "",
+            field=task.answer_column or "",
         )
 
     def _answer_in(self, output: Any, item: Item) -> str | None:
@@ -292,7 +292,7 @@ class _Reader:
         if isinstance(value, dict):
             own = [one for name, one in value.items() if name not in item.inputs]
             only = own[0] if len(own) == 1 else value
-            value = value.get(self._cell.task.answer_field or "", only)
+            value = value.get(self._cell.task.answer_column or "", only)
         if isinstance(value, str | int | float | None):
             return None if value is None else str(value)
         self.unreadable = type(output).__name__

@@ -31,7 +31,7 @@ def _unwrapped(value: Any, task: TaskRow, item: Item) -> Any:
         value = calls[0]["args"]
     if not isinstance(value, dict):
         return value
-    name = task.answer_field or ""
+    name = task.answer_column or ""
     if task.kind == "label_set":
         own = [one for key, one in value.items() if key not in item.inputs]
         return value.get(name, own[0] if len(own) == 1 else value)

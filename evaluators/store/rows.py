@@ -66,7 +66,7 @@ class TaskRow(BaseModel, frozen=True):
     size: int
     kind: AnswerKind | None
     labels: tuple[str, ...] | None
-    answer_field: str | None = None
+    answer_column: str | None = None
     #: The inputs that make two items the same question; by default, all.
     input_keys: tuple[str, ...] = ()
     target_language: str | None

@@ -114,7 +114,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
             choices_key=columns.choices if kind == "choice" else None,
             max_tokens=longest // 2 if longest // 2 > DEFAULT_MAX_TOKENS else None,
         ),
-        answer_field=columns.target,
+        answer_column=columns.target,
         answer_key=columns.answer,
         instruction=options.instruction,
         selectors=() if own else ("random", "bm25"),

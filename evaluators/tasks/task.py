@@ -178,7 +178,7 @@ class Task:
     #: Metrics that are shown beside the first, and decide nothing.
     other_metrics: list[MetricLike] = field(default_factory=list)
     #: The name of the answer's column.
-    answer_field: str | None = None
+    answer_column: str | None = None
     #: The examples' field that holds the answer.
     answer_key: str | None = None
     #: The user's own instruction.
@@ -281,8 +281,8 @@ class Task:
         selection, examples = source.pick(
             self.pool, self.selection.replace(k=k, seed=seed), selector
         )
-        if selection and selection.spread is True and self.answer_field:
-            selection = selection.replace(spread=self.answer_field)
+        if selection and selection.spread is True and self.answer_key:
+            selection = selection.replace(spread=self.answer_key)
         changes = {
             "format": format,
             "selection": selection,

@@ -12,7 +12,7 @@ from langchain_core.prompts import (
 )
 
 from ensprompt_chains import FORMATS, BM25ExampleSelector, InputError, load_chain, load_recipe
-from evaluators import ChrF, Study, compare, load_findings, run_study
+from evaluators import ChrF, Study, compare, load_findings, load_task, run_study
 
 EXAMPLE = PromptTemplate.from_template("Thing: {text}\nColour: {colour}")
 
@@ -58,6 +58,15 @@ def test_a_spread_selector_is_compared_by_name_and_shipped(rows, likes_headings,
     colours = {row["colour"] for row in rows}
     for row in rows:
         assert len({one["colour"] for one in selector.select_examples(row)}) == min(len(colours), 4)
+
+
+def test_a_spread_selector_takes_a_dotted_target():
+    rows = [{"text": f"item{i}", "meta": {"team": f"team{i % 3}"}} for i in range(12)]
+    task = load_task(rows, inputs="text", target="meta.team")
+
+    prompt = task.prompt("vanilla", "bm25-spread", k=3).format(text="item")
+
+    assert [prompt.count(f"Meta.team: team{i}") for i in range(3)] == [1, 1, 1]
 
 
 def test_a_shipped_chain_refuses_a_label_that_it_cannot_give(rows, likes_headings, tmp_path):

@@ -426,8 +426,8 @@ def test_a_second_column_that_looks_like_the_input_is_not_taken_for_the_answer(r
 def test_a_second_column_of_code_or_labels_is_the_answer_whatever_its_name():
     queries = [{"question": f"Number {i}?", "query": f"SELECT {i} FROM t"} for i in range(12)]
 
-    assert load_task(queries).answer_field == "query"
-    assert load_task(table(["web", "phone"], "source")).answer_field == "source"
+    assert load_task(queries).answer_column == "query"
+    assert load_task(table(["web", "phone"], "source")).answer_column == "source"
 
 
 @pytest.mark.parametrize("name", ["ticket.text", "ticket_text"])

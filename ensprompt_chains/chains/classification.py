@@ -20,21 +20,19 @@ from ensprompt_chains.chains.classifier_parts import (
     rows_for,
     scorer_for,
     settings_of,
-    targets_in,
     with_separator,
 )
 from ensprompt_chains.chains.pool_file import read_pool, write_pool
 from ensprompt_chains.chains.recipe import Prompt, Recipe
 from ensprompt_chains.classification.classifier import Classifier
 from ensprompt_chains.classification.decision import Decision
-from ensprompt_chains.classification.label_sets import are_label_sets
+from ensprompt_chains.classification.labelled import Source, read_labelled
 from ensprompt_chains.classification.prompting import default_layout
-from ensprompt_chains.classification.rows import Row, fields_for, input_row
+from ensprompt_chains.classification.rows import Row, input_row
 from ensprompt_chains.classification.settings import ClassifierSettings, TargetKind
 from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import Configs, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
-from ensprompt_chains.files import as_examples, read_examples
 from ensprompt_chains.models.backend import Backend
 
 if TYPE_CHECKING:
@@ -49,7 +47,7 @@ _editing = threading.Lock()
 
 def classification_chain(
     model: AnyModel,
-    examples: Examples | str | os.PathLike[str],
+    examples: Source,
     *,
     input_keys: Sequence[str] | None = None,
     target: str | None = None,
@@ -72,14 +70,7 @@ def classification_chain(
     """
     if prompt is not None and instruction is not None:
         raise InputError("Both `prompt` and `instruction` are given. Put the one in the other.")
-    examples = list(
-        read_examples(examples)
-        if isinstance(examples, str | os.PathLike)
-        else as_examples(examples)
-    )
-    input_keys, target = fields_for(examples, input_keys, target)
-    if kind is None:
-        kind = "label_set" if are_label_sets(targets_in(examples, target), target) else "label"
+    examples, input_keys, target, kind = read_labelled(examples, input_keys, target, kind)
     settings = _settings(
         input_keys=input_keys,
         target=target,
@@ -210,8 +201,8 @@ class ClassificationChain(Runnable[Input, Decision]):
 
     def upsert_example(self, example: Mapping[str, Any]) -> None:
         """Add an example, in place of any with the same input. Its label may be new."""
-        [row] = rows_for(self._recipe, [example])
         with _editing:
+            [row] = rows_for(self._recipe, [example], known=self._classifier.evidence.labels)
             self._classifier = self._classifier.edited(row.key, row)
 
     def remove_example(self, example: Input) -> bool:

@@ -1,6 +1,6 @@
 """From a recipe to what its classifier is made of: rows, embeddings, and a scorer for the model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -30,15 +30,11 @@ def settings_of(recipe: Recipe) -> ClassifierSettings:
     return recipe.classifier
 
 
-def rows_for(recipe: Recipe, examples: Examples) -> list[Row]:
+def rows_for(recipe: Recipe, examples: Examples, known: Sequence[str] = ()) -> list[Row]:
     settings = settings_of(recipe)
     return example_rows(
-        examples, settings.input_keys, settings.target, settings.kind, settings.separator
+        examples, settings.input_keys, settings.target, settings.kind, settings.separator, known
     )
-
-
-def targets_in(examples: Examples, target: str) -> list[Any]:
-    return [value_at(example, target) for example in examples]
 
 
 def with_separator(recipe: Recipe, examples: Examples) -> Recipe:
@@ -46,7 +42,8 @@ def with_separator(recipe: Recipe, examples: Examples) -> Recipe:
     settings = settings_of(recipe)
     if settings.kind == "label" or settings.separator:
         return recipe
-    separator = separator_to_keep(targets_in(examples, settings.target), settings.target)
+    targets = [value_at(example, settings.target) for example in examples]
+    separator = separator_to_keep(targets, settings.target)
     settings = settings.model_copy(update={"separator": separator})
     return recipe.model_copy(update={"classifier": settings})
 

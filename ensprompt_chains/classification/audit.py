@@ -1,27 +1,25 @@
 """Finds examples that are probably mislabelled, and duplicates that disagree."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
 from ensprompt_chains.classification.evidence import Evidence, embedded, embedded_labels
+from ensprompt_chains.classification.labelled import Source, read_labelled
 from ensprompt_chains.classification.rows import (
     Key,
     Matrix,
     Row,
     Vector,
     example_rows,
-    fields_for,
     input_row,
     labels_of,
     partition,
 )
 from ensprompt_chains.classification.stacking import combine, fit_weights, select
-from ensprompt_chains.files import as_examples
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.embedding import load_embeddings
 
@@ -61,15 +59,14 @@ class Audit:
 
 
 def audit_examples(
-    examples: Iterable[Mapping[str, Any]],
+    examples: Source,
     *,
     input_keys: Sequence[str] | None = None,
     target: str | None = None,
     embeddings: Embeddings | str | None = None,
 ) -> Audit:
     """Classify each example by the others, with no language model, and list those that disagree."""
-    examples = list(as_examples(examples))
-    input_keys, target = fields_for(examples, input_keys, target)
+    examples, input_keys, target, _ = read_labelled(examples, input_keys, target, "label")
     rows = example_rows(examples, input_keys, target)
     positions: dict[Key, list[int]] = defaultdict(list)
     for position, example in enumerate(examples):
@@ -91,11 +88,10 @@ def audit_examples(
             wrong = dict(
                 zip(labels, _probability_of_error(probabilities, len(labels)).tolist(), strict=True)
             )
+            likeliest = labels[probabilities.argmax()]
             suspects += [
-                Suspect(position, example, label, labels[probabilities.argmax()], wrong[label])
-                for position, example, label in zip(
-                    positions[row.key], row.examples, row.labels, strict=True
-                )
+                Suspect(position, examples[position], label, likeliest, wrong[label])
+                for position, label in zip(positions[row.key], row.labels, strict=True)
                 if wrong[label] > 0.5
             ]
     return Audit(sorted(suspects, key=lambda one: (-one.probability, one.position)), conflicts)

@@ -13,10 +13,10 @@ from ensprompt_chains.classification.label_sets import LabelSet, is_label, membe
 from ensprompt_chains.classification.limits import past_limit
 from ensprompt_chains.classification.settings import TargetKind
 from ensprompt_chains.errors import InputError, check_text
-from ensprompt_chains.files.shapes import shape_of
+from ensprompt_chains.files.columns import unify_labels, value_at
 from ensprompt_chains.seeding import draw
 from ensprompt_chains.selectors.base import Example
-from ensprompt_chains.selectors.fields import QueryFields, as_text, field_of, names_an_answer
+from ensprompt_chains.selectors.fields import as_text, field_of
 from ensprompt_chains.selectors.holdout import comparable
 
 Vector = NDArray[np.float32]
@@ -54,35 +54,16 @@ class Row:
         return self.examples[self.labels.index(self.label) if self.labels else 0]
 
 
-def fields_for(
-    examples: Sequence[Mapping[str, Any]], input_keys: Sequence[str] | None, target: str | None
-) -> tuple[tuple[str, ...], str]:
-    """The input fields and the label's field: those named, or else the obvious ones."""
-    if not examples or not isinstance(first := examples[0], Mapping):
-        raise InputError('Give the examples as dicts, such as {"text": ..., "label": ...}.')
-    if shape := shape_of(first):
-        input_keys, target = input_keys or shape.inputs, target or shape.target
-    keys = QueryFields.of({k: v for k, v in first.items() if k != target}, input_keys).keys
-    if target is None:
-        rest = [key for key in first if key not in keys]
-        candidates = [key for key in rest if names_an_answer(key)] or rest
-        if len(candidates) != 1:
-            raise InputError(
-                f"Cannot tell which of {list(first)} is the label. Pass input_keys and target."
-            )
-        [target] = candidates
-    return keys, target
-
-
 def input_row(inputs: Mapping[str, Any], input_keys: Sequence[str]) -> Row:
-    if missing := [key for key in input_keys if inputs.get(key) is None]:
+    values = {key: value_at(inputs, key) for key in input_keys}
+    if missing := [key for key, value in values.items() if value is None]:
         raise InputError(
             f"The input has no value for {missing}. Pass a dict with {list(input_keys)}."
         )
-    texts = [as_text(inputs[key]) for key in input_keys]
+    texts = list(map(as_text, values.values()))
     check_text(sum(map(len, texts)), "The input")
     text = "\n".join(texts).encode(errors="replace").decode()  # Half a surrogate pair is no text.
-    return Row(tuple(map(comparable, texts)), text, (dict(inputs),))
+    return Row(tuple(map(comparable, texts)), text, ({**inputs, **values},))
 
 
 def example_rows(
@@ -91,24 +72,43 @@ def example_rows(
     target: str,
     kind: TargetKind = "label",
     separator: str | None = None,
+    known: Sequence[str] = (),
 ) -> list[Row]:
+    """Each label gets one spelling. Against a single example, a `known` spelling wins."""
     if target in input_keys:
         raise InputError(f"{target!r} is both an input and the target. Take it out of input_keys.")
-    groups: dict[Key, list[tuple[Row, str]]] = defaultdict(list)
+    labelled = []
     for position, example in enumerate(examples):
         for key in input_keys:
             field_of(example, key, position)
         row = input_row(example, input_keys)
-        groups[row.key].append((row, _label_of(example, target, position, kind, separator)))
+        labelled.append((row, _label_of(example, target, position, kind, separator)))
+    texts = [*known, *(text for _, label in labelled for text in members(label))]
+    spelling = dict(zip(texts, unify_labels(texts), strict=True))
+    groups: dict[Key, list[Row]] = defaultdict(list)
+    for row, label in labelled:
+        groups[row.key].append(_with_label(row, target, label, spelling))
     return [
         Row(
             key,
-            group[0][0].text,
-            examples=tuple(row.example for row, _ in group),
-            labels=tuple(label for _, label in group),
+            group[0].text,
+            examples=tuple(row.example for row in group),
+            labels=tuple(row.label for row in group),
         )
         for key, group in groups.items()
     ]
+
+
+def _with_label(row: Row, target: str, label: str, spelling: Mapping[str, str]) -> Row:
+    """The example is respelled too, since prompts show it and a recipe saves it."""
+    if all(spelling[text] == text for text in members(label)):
+        value = value_at(row.example, target)
+    elif isinstance(label, LabelSet):
+        label = LabelSet.of(spelling[text] for text in members(label))
+        value = members(label)
+    else:
+        label = value = spelling[label]
+    return Row(row.key, row.text, ({**row.example, target: value},), (label,))
 
 
 def _label_of(

@@ -40,11 +40,18 @@ def read_examples(
     and come back spelled as given. Blank rows are skipped; any other row is returned or is an
     `InputError`. Chat logs and LangSmith exports gain the fields that a prompt needs.
     """
+    return read_rows(path, columns, required=columns)
+
+
+def read_rows(
+    path: str | PathLike[str], columns: Sequence[str], *, required: Sequence[str]
+) -> list[dict[str, Any]]:
+    """As `read_examples`, but only the `required` columns must have a value in every row."""
     file = Path(path).expanduser()
     try:
         read = look_up("file type", Path(file.name.lower().removesuffix(".gz")).suffix, _READERS)
         check_file_size(file)
-        return read(file, columns).examples(columns)
+        return read(file, columns).examples(columns, required)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (OSError, EOFError, zlib.error) as error:

@@ -23,6 +23,13 @@ def match_columns(wanted: Iterable[str], available: Iterable[str]) -> dict[str, 
     return {name: _match(name, names) for name in wanted}
 
 
+def spellings(wanted: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Each name as the rows spell it. A path to a nested value stays as it is."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    paths = [n for n in wanted if "." in n and any(value_at(row, n) is not None for row in rows)]
+    return match_columns(wanted, [*names, *paths])
+
+
 def _match(wanted: str, names: list[str]) -> str:
     if wanted in names:
         return wanted

@@ -4,7 +4,7 @@ A record keeps its fields. Those that a prompt needs are added in front of them.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .columns import by_folded_key
@@ -37,6 +37,16 @@ class Shape(NamedTuple):
 def shape_of(record: Mapping[str, Any]) -> Shape | None:
     """None for a plain row. The same for a record before and after `reshaped`."""
     return _langsmith(record) or _chat_log(record) or _langsmith_columns(record)
+
+
+def table_shape(records: Sequence[Mapping[str, Any]]) -> Shape | None:
+    """The first record's shape, with the inputs of all the records and the target they share."""
+    if not (first := shape_of(records[0])):
+        return None
+    shapes = list(filter(None, map(shape_of, records)))
+    inputs = tuple(dict.fromkeys(name for one in shapes for name in one.inputs))
+    targets = {one.target for one in shapes if one.target}
+    return first._replace(inputs=inputs, target=targets.pop() if len(targets) == 1 else "outputs")
 
 
 def reshaped(record: Mapping[str, Any], convert: Callable[[Any], Any] = lambda one: one) -> Example:

@@ -31,8 +31,8 @@ class Table:
     #: Whether the format has only text, so that a list or an object is written out in its cell.
     is_all_text: bool = False
 
-    def examples(self, columns: Sequence[str]) -> list[Example]:
-        """One dict for each row that is not blank, with a value in each of `columns`."""
+    def examples(self, columns: Sequence[str], required: Sequence[str]) -> list[Example]:
+        """One dict for each row that is not blank, with `columns`, and no gap in the `required`."""
         examples = self._records()
         if self.is_all_text:
             for name in next(iter(examples.values())):
@@ -40,7 +40,7 @@ class Table:
         examples = _with_columns(self._reshaped(examples), columns)
         # An empty list or dict is a value.
         if gaps := [
-            (n, name) for n, one in examples.items() for name in columns if one[name] == ""
+            (n, name) for n, one in examples.items() for name in required if one[name] == ""
         ]:
             raise self._gaps_error(gaps)
         first, last = (f"{self.unit} {end(examples)}" for end in (min, max))

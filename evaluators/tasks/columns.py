@@ -1,30 +1,18 @@
 """Which of a user's columns play which part, and how the prompt spells them."""
 
-import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ensprompt_chains import InputError, Layout
-from ensprompt_chains.answers.code import targets_are_code
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
 from ensprompt_chains.prompts.layout import cue_for, variable_for
 from ensprompt_chains.prompts.stock import literal
 from ensprompt_chains.prompts.values import Style
-from ensprompt_chains.selectors.fields import names_an_answer
-from ensprompt_chains.selectors.holdout import comparable
+from ensprompt_chains.selectors.column_roles import inputs_and_target, sample_of
 from evaluators.tasks.choices import COLUMN_NAMES
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.own_prompt import PromptFields
 from evaluators.tasks.sources import RowSource
 from evaluators.tasks.targets import Answers
-
-_SAMPLE_SIZE = 500
-_INDEX = re.compile("column 1|Unnamed: 0")  # The nameless first column that pandas writes.
-_NUMBER = re.compile(r"[-+$€£%\d., ]+")
-_INPUT_NAMES = {
-    "body", "description", "input", "instruction", "message", "prompt", "query", "question",
-    "request", "review", "sentence", "source", "text", "ticket", "utterance",
-}  # fmt: skip
 
 
 class Columns(NamedTuple):
@@ -44,37 +32,15 @@ class Columns(NamedTuple):
 
 def named_columns(table: RowSource, options: TaskOptions) -> Columns:
     """The columns that the options name, or else the obvious ones."""
-    inputs, target = list(options.inputs), options.target
-    if (not inputs or target is None) and (shape := table.shape):
-        # Earlier turns and a system prompt are inputs only where they differ from row to row.
-        context = [name for name in shape.context if _varies(table.values(name))]
-        inputs, target = inputs or [*context, *shape.inputs], target or shape.target
     choices = _choices_column(table, options)
-    if not inputs or target is None:
-        every = table.columns()
-        taken = {
-            name.strip().casefold()
-            for name in (*inputs, target, choices, options.rationale, "id")
-            if name
-        }
-        rest = [
-            name for name in every if name.casefold() not in taken and not _INDEX.fullmatch(name)
-        ]
-        if target is None:
-            answers = [name for name in rest if names_an_answer(name)]
-            candidates = answers or (rest if inputs else _likely_answer(table, rest))
-            target = candidates[0] if len(candidates) == 1 else None
-        if not inputs:
-            inputs = [name for name in rest if name != target]
-        if (
-            target is None
-            or not inputs
-            or (len(inputs) > 1 and not (options.inputs or table.shape))
-        ):
-            raise InputError(
-                f"Cannot tell which columns are the input and the answer among {every}. "
-                "Name them with --input and --target (in Python, `inputs` and `target`)."
-            )
+    inputs, target = inputs_and_target(
+        table.as_given,
+        table.shape,
+        options.inputs,
+        options.target,
+        others=[name for name in (choices, options.rationale) if name],
+        remedy="Name them with --input and --target (in Python, `inputs` and `target`).",
+    )
     if choices:
         choices = next((name for name in inputs if name.casefold() == choices.casefold()), choices)
         inputs = list(dict.fromkeys([*inputs, choices]))
@@ -94,48 +60,16 @@ def named_columns(table: RowSource, options: TaskOptions) -> Columns:
     )
 
 
-def _varies(values: Sequence[Any]) -> bool:
-    return any(one != values[0] or (one and not isinstance(one, str)) for one in values)
-
-
 def _choices_column(table: RowSource, options: TaskOptions) -> str | None:
     """The column that the user names, or one that is named like options and holds lists."""
     if options.choices or options.kind not in (None, "choice"):
         return options.choices
     for name in table.columns():
         if name.casefold() in COLUMN_NAMES and name.casefold() != (options.target or "").casefold():
-            values = (row[name] for row in table.sample([name], _SAMPLE_SIZE))
+            values = (row[name] for row in sample_of(table.as_given, [name]))
             if all(isinstance(one, list | tuple | dict) and len(one) > 1 for one in values):
                 return name
     return None
-
-
-def _likely_answer(table: RowSource, names: list[str]) -> list[str]:
-    """Of two columns, the one whose values recur, or else the second. None if that is unclear."""
-    if len(names) != 2:
-        return []
-    rows = table.sample(names, _SAMPLE_SIZE)
-    values = [[comparable(row[name]) for row in rows] for name in names]
-    first, second = (len(set(one)) for one in values)
-    is_shorter = sum(map(len, values[0])) < sum(map(len, values[1]))
-    if 2 * first <= second:
-        return names[:1] if is_shorter else []
-    is_label = 2 * second <= first
-    if not is_label and _may_be_the_input(rows, *names):
-        return []
-    return [] if first < 0.9 * second and is_shorter else names[1:]
-
-
-def _may_be_the_input(rows: Sequence[dict[str, Any]], first: str, second: str) -> bool:
-    """Whether the second column is words, and is named like an input or follows data."""
-    texts = [row[second] for row in rows if row[second]]
-    if not all(isinstance(one, str) for one in texts) or targets_are_code(texts):
-        return False
-    follows_data = all(
-        not isinstance(row[first], str) or _NUMBER.fullmatch(row[first]) for row in rows
-    )
-    is_prose = 2 * sum(" " in one for one in texts) > len(texts)
-    return second.casefold() in _INPUT_NAMES or (follows_data and is_prose)
 
 
 def columns_for_prompt(table: RowSource, fields: PromptFields, options: TaskOptions) -> Columns:

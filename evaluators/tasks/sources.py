@@ -4,16 +4,17 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ensprompt_chains import InputError, as_examples, match_columns, read_examples
 from ensprompt_chains.errors import require, unknown
-from ensprompt_chains.files.columns import has_columns, value_at
+from ensprompt_chains.files.columns import has_columns, spellings, value_at
 from ensprompt_chains.files.memory import is_dataset
-from ensprompt_chains.files.shapes import Shape, shape_of
+from ensprompt_chains.files.shapes import Shape, shape_of, table_shape
 from ensprompt_chains.seeding import draw
+from ensprompt_chains.selectors.column_roles import Rows
 
 HUB_PREFIX = "hf:"
 Row = dict[str, Any]
@@ -35,23 +36,19 @@ class RowSource:
     def columns(self) -> list[str]:
         if self._dataset is not None:
             return list(self._dataset.column_names)
-        return list(self._as_given[0])
+        return list(self.as_given[0])
 
     @cached_property
-    def _as_given(self) -> list[Row]:
+    def as_given(self) -> Rows:
+        """Every row, with all its columns and its gaps."""
+        if self._dataset is not None:
+            return cast(Rows, self._dataset)
         return read_examples(self.path) if self.path else self._rows
 
     @cached_property
     def shape(self) -> Shape | None:
         """The parts that the fields play in a chat log or a LangSmith export."""
-        if self._dataset is not None or not (first := shape_of(self._as_given[0])):
-            return None
-        shapes = list(filter(None, map(shape_of, self._as_given)))
-        inputs = tuple(dict.fromkeys(name for one in shapes for name in one.inputs))
-        targets = {one.target for one in shapes if one.target}
-        return first._replace(
-            inputs=inputs, target=targets.pop() if len(targets) == 1 else "outputs"
-        )
+        return None if self._dataset is not None else table_shape(self.as_given)
 
     @property
     def has_outputs_in_columns(self) -> bool:
@@ -61,15 +58,7 @@ class RowSource:
 
     def values(self, column: str) -> list[Any]:
         """A column of rows that have a shape."""
-        return [row.get(column) for row in self._as_given]
-
-    def sample(self, columns: Sequence[str], size: int) -> list[Row]:
-        """Some rows, spread over the table, with their gaps."""
-        rows: Any = self._dataset or self._as_given
-        return [
-            {name: rows[i].get(name) for name in columns}
-            for i in draw(size, len(rows), seed=0, text="sample")
-        ]
+        return [row.get(column) for row in self.as_given]
 
     def rows(
         self,
@@ -92,7 +81,7 @@ class RowSource:
         if len(any_of) == 1:
             columns, any_of = [*any_of, *columns], ()
         given = read_examples(self.path, columns=columns) if self.path else self._rows
-        actual = _spellings(wanted, given)
+        actual = spellings(wanted, given)
         rows = [{n: _or_blank(value_at(row, key)) for n, key in actual.items()} for row in given]
         for number, row in enumerate(rows, 1):
             for names in [*([name] for name in columns), any_of]:
@@ -130,13 +119,6 @@ class RowSource:
 
 def _is_flat(dataset: Any) -> bool:
     return not len(dataset) or shape_of(dataset[0]) is None
-
-
-def _spellings(wanted: Sequence[str], rows: Sequence[Row]) -> dict[str, str]:
-    """Each name as the rows spell it. A path to a nested value stays as it is."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    paths = [n for n in wanted if "." in n and any(value_at(row, n) is not None for row in rows)]
-    return match_columns(wanted, [*names, *paths])
 
 
 def _or_blank(value: Any) -> Any:

@@ -12,6 +12,7 @@ from ensprompt_chains.files.values import written_in
 from ensprompt_chains.models.backend import DEFAULT_MAX_TOKENS
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.seeding import draw
+from ensprompt_chains.selectors.column_roles import check_header
 from ensprompt_chains.selectors.holdout import comparable
 from evaluators.tasks.choices import as_letters
 from evaluators.tasks.columns import Columns, columns_for_prompt, default_layout, named_columns
@@ -53,15 +54,9 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         if example_table
         else []
     )
-    if (
-        not own
-        and options.target is None
-        and any(row[columns.answer] == columns.target for row in test)
-    ):
-        raise InputError(
-            f"{columns.target!r} is both the name of a column and an answer in it, so {table.name} "
-            "seems to have no header. Add a first row that names the columns, or pass --target."
-        )
+    if not own and options.target is None:
+        given = (row[columns.answer] for row in test)
+        check_header(columns.target, given, table=table.name, option="--target")
     if columns.target == "outputs" and table.has_outputs_in_columns:
         objects = with_types([row[columns.answer] for row in test + pool], options.json_schema)
         for row, value in zip(test + pool, objects, strict=True):

@@ -32,7 +32,7 @@ class LabelFinder:
 
     def __init__(self, values: Mapping[str, str]) -> None:
         self._values = {strip_markup(spelling): value for spelling, value in values.items()}
-        self._loose = {_loose(spelling): value for spelling, value in self._values.items()}
+        self._loose = {loose_spelling(spelling): value for spelling, value in self._values.items()}
         spellings = sorted(filter(None, self._values), key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern, spellings)) or "(?!)", re.I)
         ordered = sorted(self._loose)
@@ -44,11 +44,11 @@ class LabelFinder:
         """The values that a text asserts or denies. To deny one of two is to assert the other."""
         for match in self._pattern.finditer(text):
             span = match.span()
-            value = self._values.get(match[0]) or self._loose.get(_loose(match[0]))
+            value = self._values.get(match[0]) or self._loose.get(loose_spelling(match[0]))
             if not value or is_ordinary_word(text, *span):
                 continue
             if mention := mention_at(text, value, *span):
-                yield mention._replace(may_continue=_loose(match[0]) in self._prefixes)
+                yield mention._replace(may_continue=loose_spelling(match[0]) in self._prefixes)
                 if mention.negated and value in self._opposites:
                     yield Mention(self._opposites[value], mention.start, mention.end)
 
@@ -60,7 +60,8 @@ def _pattern(spelling: str) -> str:
     return start + words + end
 
 
-def _loose(spelling: str) -> str:
+def loose_spelling(spelling: str) -> str:
+    """The same for all the ways to write one label, such as `Card_lost` and `card lost`."""
     return _JOINER.sub(" ", spelling).casefold()
 
 

@@ -128,6 +128,17 @@ class Cell:
             isinstance(before, BasePromptTemplate) and isinstance(after, ReplyParser | None)
         )
 
+    @property
+    def own_labels(self) -> tuple[str, ...]:
+        """The labels that the chain was given, where a later step hands them on as text."""
+        steps = self.chain.steps if isinstance(self.chain, RunnableSequence) else []
+        for step in reversed(steps):
+            if isinstance(step, ClassificationChain):
+                return tuple(map(str, step.labels))
+            if isinstance(step, ReplyParser) and step is not self.parser and step.kind == "label":
+                return step.choices or ()
+        return ()
+
     def requests(self, positions: Sequence[int]) -> list[Request | Reply]:
         """Each item's request, or the failure of the steps that make it."""
         if self.before is None:

@@ -221,6 +221,7 @@ class Runner:
             parser=ParserRow(**cell.parser.model_dump()),
             is_reference=cell.is_reference,
             has_steps_after=cell.after is not None,
+            own_labels=cell.own_labels,
             # Code may have changed unseen, and earlier results must stay.
             revision="" if cell.is_reference else uuid4().hex,
         )

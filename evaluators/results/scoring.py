@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from ensprompt_chains import Decision, EnspromptError, InputError
 from ensprompt_chains.answers.finish_reasons import reaches_the_cut
 from ensprompt_chains.answers.kinds import ANSWER_KINDS
+from ensprompt_chains.answers.labels import loose_spelling
 from ensprompt_chains.answers.output_parser import ReplyParser
 from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.metrics.named import is_custom
@@ -217,6 +218,10 @@ def _as_decision(output: Any) -> Decision | None:
     return output if isinstance(output, Decision) else None
 
 
+def _labels_of(decision: Decision) -> tuple[str, ...]:
+    return tuple(sorted(map(str, decision.probabilities)))
+
+
 def _may_be_partial(output: Any, trial: Trial) -> bool:
     """The user's own steps may have taken a whole answer out of a reply that was cut off."""
     if output is None or trial.output is None:
@@ -238,14 +243,13 @@ class _Reader:
         #: The type of an output in which no answer could be found.
         self.unreadable: str | None = None
         self._parser = lru_cache(maxsize=1)(self._new_parser)
-        self._canonical = cache(
-            lambda label, choices: self._parser(choices).read(label)[0] or label
-        )
+        self._canonical = lru_cache(maxsize=1)(self._spellings)
 
     def read(self, trial: Trial, output: Any, item: Item) -> tuple[Any, str | None]:
         """The answer, and `cut_off`, `unparsed` or `abstained` if it is incomplete or missing."""
         if (decision := _as_decision(output)) and decision.label is None:
             return None, "abstained"
+        own_labels = _labels_of(decision) if decision else self._cell.row.own_labels
         is_partial = bool(trial.cut_off) and _may_be_partial(output, trial)
         if not isinstance(output, str | None):
             # A decision of our own classifier is not what the user's function was written for.
@@ -253,15 +257,15 @@ class _Reader:
             is_structured = ANSWER_KINDS[self._cell.task.kind or "text"].from_value is not None
             if is_partial and (self._takes_objects or is_structured):
                 return None, "cut_off"
-            if self._takes_objects and not (is_ours and _as_decision(output)):
+            if self._takes_objects and not (is_ours and decision):
                 return output, None
-            if decision := _as_decision(output):
+            if decision:
                 output = decision.label
             if is_structured and output is not None:
                 answer = structured_answer(output, self._cell.task, item)
                 return answer, None if answer else "unparsed"
             output = self._answer_in(output, item)
-        parser = self._parser(tuple(item.choices or ()))
+        parser = self._parser(tuple(item.choices or ()), own_labels)
         answer, cut_off = parser.read(output or "", cut_off=is_partial)
         return answer or None, "cut_off" if cut_off else None if answer else "unparsed"
 
@@ -269,16 +273,26 @@ class _Reader:
         """By the labels as the targets spell them. Empty but for a decision on one label."""
         found: dict[str, float] = defaultdict(float)
         if (decision := _as_decision(output)) and decision.likeliest_set is None:
+            spelled = self._canonical(tuple(item.choices or ()), _labels_of(decision))
             for label, probability in decision.probabilities.items():
-                found[self._canonical(str(label), tuple(item.choices or ()))] += probability
+                found[spelled[str(label)]] += probability
         return dict(found)
 
-    def _new_parser(self, choices: tuple[str, ...]) -> ReplyParser:
+    def _spellings(self, choices: tuple[str, ...], own_labels: tuple[str, ...]) -> dict[str, str]:
+        parser = self._parser(choices, own_labels)
+        return {label: parser.read(label).answer or label for label in own_labels}
+
+    def _new_parser(self, choices: tuple[str, ...], own_labels: tuple[str, ...]) -> ReplyParser:
         task = self._cell.task
+        labels = task.labels
+        if labels and task.kind == "label":
+            # Or the chain's "refund status", if no item has it, would be read as "refund".
+            known = set(map(loose_spelling, labels))
+            labels = (*labels, *(one for one in own_labels if loose_spelling(one) not in known))
         return ReplyParser(
             **dict(self._cell.row.parser),
             kind=task.kind,
-            choices=choices or task.labels,
+            choices=choices or labels,
             field=task.answer_field or "",
         )
 

@@ -110,6 +110,8 @@ class CellRow(BaseModel, frozen=True):
     calls_to_fit: int = 0
     #: Whether the user's own steps follow the model, so that its reply is not yet the output.
     has_steps_after: bool = False
+    #: The labels that the user's chain chooses from. The task may lack some.
+    own_labels: tuple[str, ...] = ()
     #: A digest of the variant's examples or, where code makes the prompts, unique to the run.
     revision: str = ""
 

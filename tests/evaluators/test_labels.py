@@ -7,10 +7,11 @@ import random
 import pytest
 from fake_models import ScriptedLLM
 from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import PromptTemplate
 from langchain_core.runnables import RunnableLambda
 from sklearn import metrics
 
-from ensprompt_chains import Decision, InputError, classification_chain, load_chain
+from ensprompt_chains import Decision, InputError, classification_chain, few_shot_chain, load_chain
 from evaluators import compare, dry_run, evaluate, load_findings, load_study, run_study
 
 WORDS = {
@@ -219,6 +220,25 @@ def test_a_users_classifier_gains_nothing_from_holding_the_item(wrap):
     rows = [{"ticket": f"word{i} other{i}", "team": draw.choice(list(WORDS))} for i in range(40)]
 
     assert evaluate(wrap(classification_chain(None, rows)), rows).score < 0.6
+
+
+@pytest.mark.parametrize("chain", ["classifier", "its label", "few-shot"])
+def test_a_label_that_no_item_has_is_not_read_as_one_that_some_have(chain):
+    names = {"billing": "Shipping costs", "shipping": "Shipping", "account": "Account"}
+    classifier = classification_chain(None, [r | {"team": names[r["team"]]} for r in tickets(40)])
+    model = ScriptedLLM(respond=lambda text: classifier.invoke(text).label)
+    chains = {
+        "classifier": classifier,
+        "its label": classifier | (lambda decision: decision.label),
+        "few-shot": few_shot_chain(
+            PromptTemplate.from_template("{ticket}"), model, kind="label", choices=[*names.values()]
+        ),
+    }
+    items = [r | {"team": r["team"].replace("billing", "shipping")} for r in tickets(20, 100)]
+
+    found = evaluate(chains[chain], items)
+
+    assert (found.score, set(found.answers)) == (0.5, {"Shipping costs", "shipping", "account"})
 
 
 def test_abstaining_is_counted_apart():

@@ -13,9 +13,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from evaluators import paired_comparison
 from evaluators.results.advice import advise, cheapest_within
 from evaluators.results.family import compare_family
 from evaluators.results.regression import regression_test
@@ -66,24 +65,26 @@ def equal_variants(rng, n, kind):
 def by_max_t(statistics, **options):
     """Each pair's verdict as +1, 0 or -1, and whether any interval says otherwise."""
     tests = compare_family(statistics, PAIRS, **options)
-    return verdicts(tests, [one.p_value for one in tests])
-
-
-def by_holm(statistics):
-    tests = [paired_comparison(statistics[a], statistics[b]) for a, b in PAIRS]
-    p_values = np.array([one.p_value for one in tests])
-    order = np.argsort(p_values)
-    p_values[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return verdicts(tests, p_values)
-
-
-def verdicts(tests, p_values):
-    signs = np.sign([one.difference for one in tests]) * (np.array(p_values) <= ALPHA)
+    signs = np.array([np.sign(one.difference) * (one.p_value <= ALPHA) for one in tests])
     return signs, any(signs != [(one.low > 0) - (one.high < 0) for one in tests])
 
 
+def mcnemar_p(changes):
+    gains, changed = int((changes > 0).sum()), np.count_nonzero(changes)
+    return stats.binomtest(gains, changed).pvalue if changed else 1.0
+
+
+def by_holm(statistics):
+    """Each pair's verdict, for right-or-wrong scores."""
+    changes = [np.subtract(statistics[b], statistics[a], dtype=float) for a, b in PAIRS]
+    p_values = np.array(list(map(mcnemar_p, changes)))
+    order = np.argsort(p_values)
+    p_values[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.sign([one.sum() for one in changes]) * (p_values <= ALPHA)
+
+
 def baseline_unless_shown(statistics):
-    signs, _ = by_holm(statistics)
+    signs = by_holm(statistics)
     shown = [b for (a, b), sign in zip(PAIRS, signs, strict=True) if a == NAMES[0] and sign > 0]
     return max(shown, key=lambda name: statistics[name].mean(), default=NAMES[0])
 
@@ -104,10 +105,10 @@ def power(rng, runs, n, better):
     outcomes = []
     for _ in range(runs):
         statistics = right_or_wrong(rng, n, accuracies)
-        (new, contradicts), (old, contradicted) = by_max_t(statistics), by_holm(statistics)
+        (new, contradicts), old = by_max_t(statistics), by_holm(statistics)
         found = [np.mean(signs[truth > 0] > 0) for signs in (new, old)]
-        outcomes.append([*found, contradicts, contradicted])
-    return averages(outcomes, "max-T", "Holm", "contradictions", "contradictions in 0.1.0")
+        outcomes.append([*found, contradicts])
+    return averages(outcomes, "max-T", "Holm", "contradictions")
 
 
 def true_accuracies(rng, spread, *tables):

@@ -10,8 +10,13 @@ from uuid import uuid4
 from platformdirs import user_cache_dir
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path as a user gave it, in which `~` is the home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for "~draft.csv")
+
+
 def cache_folder() -> Path:
-    return Path(os.environ.get("ENSPROMPT_CACHE") or user_cache_dir("ensprompt"))
+    return user_path(os.environ.get("ENSPROMPT_CACHE") or user_cache_dir("ensprompt"))
 
 
 @contextmanager

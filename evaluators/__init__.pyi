@@ -15,11 +15,11 @@ from .metrics.comet import Comet as Comet
 from .metrics.surface import BLEU as BLEU
 from .metrics.surface import ChrF as ChrF
 from .report.page import write_report as write_report
+from .results.family import paired_comparison as paired_comparison
 from .results.findings import Findings as Findings
 from .results.findings import load_findings as load_findings
 from .results.statistics import PairedComparison as PairedComparison
-from .results.statistics import paired_comparison as paired_comparison
-from .study.dry_run import Forecast as Forecast
+from .study.dry_run import DryRun as DryRun
 from .study.dry_run import dry_run as dry_run
 from .study.run import run_study as run_study
 from .study.spec import Study as Study

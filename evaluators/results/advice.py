@@ -11,7 +11,6 @@ from scipy import optimize, special
 from ensprompt_chains import InputError
 from evaluators.metrics.base import Array
 from evaluators.results.differences import Sample
-from evaluators.results.family import max_t
 from evaluators.results.posterior import Posterior
 from evaluators.results.statistics import ALPHA, MAX_ITEMS, Aggregate, mean
 
@@ -47,24 +46,20 @@ def advise(
     costs: Mapping[str, float],
     *,
     incumbent: str | None = None,
-    shown_better: Collection[str] | None = None,
+    shown_better: Collection[str] = (),
     aggregate: Aggregate = mean,
     clusters: ArrayLike | None = None,
 ) -> Advice:
     """The variant with the highest score; among equals the cheapest, and then the first.
 
-    An `incumbent` stays until another is shown to be better. A caller that has tested that
-    already names those in `shown_better`, so that the advice agrees with its verdicts.
+    An `incumbent` stays, unless the verdicts have some variants `shown_better` than it.
     """
     names = list(statistics)
     sample = Sample.of(statistics.values(), aggregate, clusters)
     ranking = _ranking(sample, [costs.get(name, math.inf) for name in names])
     leader = advised = ranking[0]
     if incumbent is not None:
-        own = names.index(incumbent)
-        if shown_better is None:
-            shown_better = [names[i] for i in _shown_better(sample, own)]
-        advised = next((i for i in ranking if names[i] in shown_better), own)
+        advised = next((i for i in ranking if names[i] in shown_better), names.index(incumbent))
 
     posterior = Posterior(sample, leader)
     truths = posterior.draws()
@@ -135,12 +130,6 @@ def more_items(n: int, growth: float) -> int | None:
 def _ranking(sample: Sample, costs: list[float]) -> list[int]:
     # Equal scores can differ in their last digits, by the order in which they were summed.
     return sorted(range(len(costs)), key=lambda i: (-float(f"{sample.scores[i]:.12g}"), costs[i]))
-
-
-def _shown_better(sample: Sample, incumbent: int) -> list[int]:
-    others = [i for i in range(len(sample.scores)) if i != incumbent]
-    tests = max_t(sample, [(incumbent, i) for i in others])
-    return [i for i, test in zip(others, tests, strict=True) if test.low > 0]
 
 
 def _probability_best(truths: Array, variant: int) -> float:

@@ -35,7 +35,10 @@ class Sample:
     ) -> Self:
         variants = [as_rows(one) for one in statistics]
         if len({rows.shape for rows in variants}) != 1:
-            raise InputError("A paired comparison needs every variant's score on every item.")
+            raise InputError(
+                f"The variants have {' and '.join(str(len(rows)) for rows in variants)} scores. "
+                "A paired comparison needs one of each for every item."
+            )
         n = len(variants[0])
         _, groups = np.unique(np.arange(n) if clusters is None else clusters, return_inverse=True)
         if len(groups) != n:

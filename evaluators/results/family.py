@@ -14,7 +14,6 @@ from evaluators.metrics.base import Array
 from evaluators.results.differences import Difference, Sample, normal_draws
 from evaluators.results.statistics import (
     ALPHA,
-    SWAPS,
     Aggregate,
     PairedComparison,
     fewest_changes,
@@ -23,6 +22,7 @@ from evaluators.results.statistics import (
 
 #: The two-sided critical value of a single comparison.
 CRITICAL_Z = float(special.ndtri(1 - ALPHA / 2))
+_SWAPS = 9_999
 _MAX_SWAPPED = 256  # The sum over any further, lighter clusters is as good as normal.
 # Shared signs are exact for one pair, but for several only if their gains are jointly symmetric.
 # Skewed scores then err 5.5% of the time. Right-or-wrong scores have slack from their ties.
@@ -45,6 +45,21 @@ class TaskScores(NamedTuple):
     variants: Sequence[ArrayLike]
     ids: Sequence[Hashable]
     aggregate: Aggregate = mean
+
+
+def paired_comparison(
+    baseline_scores: ArrayLike,
+    candidate_scores: ArrayLike,
+    *,
+    aggregate: Aggregate = mean,
+    clusters: ArrayLike | None = None,
+) -> PairedComparison:
+    """Compare two systems on the same items, in the same order, as `compare_chains` would.
+
+    For a corpus metric, give a row of statistics per item and its `aggregate`. Items that share a
+    number in `clusters` are repeats of one: each counts in the difference, but not as evidence.
+    """
+    return max_t(Sample.of([baseline_scores, candidate_scores], aggregate, clusters), [(0, 1)])[0]
 
 
 def compare_family(
@@ -97,7 +112,7 @@ def max_t(sample: Sample, pairs: Sequence[Pair]) -> list[FamilyComparison]:
     scales = {pair: math.sqrt(one.squares) for pair, one in differences.items() if one.changed}
     swapped, normal = _null_sums(sample, scales)
     uncorrected = dict.fromkeys(pairs, 1.0)
-    largest, largest_normal = np.zeros(SWAPS), np.zeros(SWAPS)
+    largest, largest_normal = np.zeros(_SWAPS), np.zeros(_SWAPS)
     for pair, null, normal_null in zip(
         scales, _statistics(swapped, scales), _statistics(normal, scales), strict=True
     ):
@@ -141,10 +156,10 @@ def _null_sums(sample: Sample, scales: Mapping[Pair, float]) -> tuple[Array, Arr
     terms = (sample.totals - sample.totals[0])[:, order]
     heavy, light = terms[:, :_MAX_SWAPPED], terms[:, _MAX_SWAPPED:]
     rng = np.random.default_rng(0)
-    swaps = rng.integers(2, size=(heavy.shape[1], SWAPS), dtype=bool)
-    rest = normal_draws(light, SWAPS, rng)
+    swaps = rng.integers(2, size=(heavy.shape[1], _SWAPS), dtype=bool)
+    rest = normal_draws(light, _SWAPS, rng)
     swapped = heavy.sum(1, keepdims=True) - 2 * heavy @ swaps.astype(float)
-    return swapped + rest, normal_draws(heavy, SWAPS, rng) + rest
+    return swapped + rest, normal_draws(heavy, _SWAPS, rng) + rest
 
 
 def _statistics(sums: Array, scales: Mapping[Pair, float]) -> Iterator[Array]:

@@ -1,7 +1,7 @@
-"""Intervals and paired tests. Every figure is a function of the scores alone."""
+"""A score's interval, and the smallest difference that some items can show."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ ALPHA = 0.05
 TYPICAL_DISAGREEMENT = 0.2
 #: A question that would need more items than this is reported as one that cannot be settled.
 MAX_ITEMS = 100_000
-SWAPS = 9_999
 _RESAMPLES = 2_000
 _BLOCK = 2_000_000  # Random numbers held at once.
 
@@ -79,41 +78,6 @@ def estimate(
     return Estimate(score, *_widened(score, ends, clusters, bounds))
 
 
-def paired_comparison(
-    baseline_scores: ArrayLike,
-    candidate_scores: ArrayLike,
-    *,
-    aggregate: Aggregate = mean,
-    alpha: float = ALPHA,
-    clusters: ArrayLike | None = None,
-) -> PairedComparison:
-    """Compare two systems on the same items, in the same order.
-
-    Right-or-wrong scores get McNemar's exact test, and others a paired permutation test. For a
-    corpus metric, give a row of statistics per item and its `aggregate`. `alpha` is the level
-    that `detectable` refers to. Items that share a number in `clusters` are repeats of one: each
-    counts in the difference, but they are permuted together and widen the interval.
-    """
-    baseline, candidate = as_rows(baseline_scores), as_rows(candidate_scores)
-    if baseline.shape != candidate.shape:
-        raise InputError(
-            f"The baseline has {len(baseline)} scores and the candidate {len(candidate)}. "
-            "A paired comparison needs one of each for every item."
-        )
-    n = len(baseline)
-    _, groups = np.unique(np.arange(n) if clusters is None else clusters, return_inverse=True)
-    is_binary = is_zero_or_one(baseline) and is_zero_or_one(candidate)
-    if is_binary:
-        gains, losses = int((candidate > baseline).sum()), int((candidate < baseline).sum())
-        exact = _mcnemar(gains, losses, n, alpha)
-        if groups.max() == n - 1:
-            return exact
-    permuted = _resampled(baseline, candidate, groups, aggregate, alpha)
-    ends = (exact.low, exact.high) if is_binary else (permuted.low, permuted.high)
-    low, high = _widened(permuted.difference, ends, groups, (-1, 1) if is_binary else None)
-    return replace(permuted, low=low, high=high)
-
-
 def detectable_difference(
     n: int, comparisons: int = 1, *, disagreement: float = TYPICAL_DISAGREEMENT
 ) -> float | None:
@@ -122,74 +86,16 @@ def detectable_difference(
     `disagreement` is the share of items that only one of two variants gets right. None if no
     difference would be significant.
     """
-    return _mcnemar_detectable(round(disagreement * n), n, ALPHA / max(comparisons, 1))
+    alpha = ALPHA / max(comparisons, 1)
+    changed = max(round(disagreement * n), fewest_changes(alpha))
+    tails = stats.binom.cdf(np.arange(changed), changed, 0.5)
+    most_losses = np.searchsorted(tails, alpha / 2, "right") - 1
+    return float(changed - 2 * most_losses) / n if changed <= n else None
 
 
 def fewest_changes(alpha: float) -> int:
     """How many items must change, all in one direction, for a two-sided p of at most `alpha`."""
     return int(np.ceil(np.log2(2 / alpha)))
-
-
-def _mcnemar(gains: int, losses: int, n: int, alpha: float) -> PairedComparison:
-    changed = gains + losses
-    p_value = float(stats.binomtest(gains, changed).pvalue) if changed else 1.0
-    # Bonett and Price (2012): Wald's interval, with one more gain and one more loss.
-    up, down = (gains + 1) / (n + 2), (losses + 1) / (n + 2)
-    margin = float(
-        stats.norm.ppf(1 - ALPHA / 2) * np.sqrt((up + down - (up - down) ** 2) / (n + 2))
-    )
-    return PairedComparison(
-        difference=(gains - losses) / n,
-        low=max(up - down - margin, -1.0),
-        high=min(up - down + margin, 1.0),
-        p_value=p_value,
-        n=n,
-        test="exact McNemar",
-        detectable=_mcnemar_detectable(changed, n, alpha),
-    )
-
-
-def _mcnemar_detectable(changed: int, n: int, alpha: float) -> float | None:
-    changed = max(changed, fewest_changes(alpha))
-    most_losses = (
-        np.searchsorted(stats.binom.cdf(np.arange(changed), changed, 0.5), alpha / 2, "right") - 1
-    )
-    return float(changed - 2 * most_losses) / n if changed <= n else None
-
-
-def _resampled(
-    baseline: Array, candidate: Array, clusters: ArrayLike, aggregate: Aggregate, alpha: float
-) -> PairedComparison:
-    n = len(baseline)
-
-    def gap(both: Array) -> Array:
-        before, after = np.split(both, 2, axis=-1)
-        return aggregate(after, n) - aggregate(before, n)
-
-    pairs = np.hstack([baseline, candidate])
-    totals = pairs.sum(0)
-    difference = float(gap(totals))
-    # Swapping an item's two scores moves their difference from one total to the other.
-    by_cluster = np.zeros((np.max(clusters) + 1, baseline.shape[1]))
-    np.add.at(by_cluster, np.asarray(clusters), candidate - baseline)
-    moves, counts = np.unique(by_cluster, axis=0, return_counts=True)
-    rng = np.random.default_rng(0)
-    gaps = []
-    for size in _blocks(SWAPS, len(counts)):
-        moved = rng.binomial(counts, 0.5, (size, len(counts))) @ moves
-        gaps.append(np.abs(gap(totals + np.hstack([moved, -moved]))))
-    null = np.concatenate(gaps)
-    tolerance = 1e-9 * max(abs(float(aggregate(baseline.sum(0), n))), abs(difference))
-    p_value = (1 + int((null >= abs(difference) - tolerance).sum())) / (SWAPS + 1)
-    threshold = float(np.quantile(null, 1 - alpha, method="higher"))
-    return PairedComparison(
-        difference,
-        *_bootstrap(pairs, gap),
-        p_value=p_value,
-        n=n,
-        test="paired permutation",
-        detectable=threshold if null.max() > threshold + tolerance else None,
-    )
 
 
 def _widened(

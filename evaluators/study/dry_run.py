@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from ensprompt_chains.models.registry import backend_named
+from ensprompt_chains.paths import user_path
 from evaluators.execution.cells import Cell, in_turns
 from evaluators.execution.fitted import ClassifierCell
 from evaluators.store.database import FILE_NAME, NotBegunError, Store, open_store
@@ -21,7 +21,7 @@ from evaluators.terminal import columns, printable, progress_bar
 
 
 @dataclass
-class ModelForecast:
+class ModelEstimate:
     """The calls still to be made to one model. A prompt that variants share is one call."""
 
     model: str
@@ -38,10 +38,10 @@ class ModelForecast:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class DryRun:
     """A row for each model. Print it to read it."""
 
-    models: list[ModelForecast]
+    models: list[ModelEstimate]
 
     @property
     def calls(self) -> int:
@@ -78,7 +78,7 @@ class Forecast:
 
 def dry_run(
     study: Study, out: str | os.PathLike[str] | None = None, *, ray: bool | str = False
-) -> Forecast:
+) -> DryRun:
     """Check a study, and count the calls and tokens that `run_study` would still pay for."""
     with execution_for(study.models, ray) as (models, _):
         cells = [
@@ -86,16 +86,16 @@ def dry_run(
         ]
     with ExitStack() as stack:
         store = stack.enter_context(open_store(None, to_run=True))
-        if out is not None and Path(out, FILE_NAME).is_file():
+        if out is not None and (user_path(out) / FILE_NAME).is_file():
             with suppress(NotBegunError):
-                store = stack.enter_context(open_store(Path(out), to_run=False))
+                store = stack.enter_context(open_store(user_path(out), to_run=False))
         keys, counted = ModelKeys(), set[bytes]()
         for cell in cells:
             cell.model_id = store.find_model(cell.key(keys))
             if isinstance(cell, ClassifierCell) and out is not None:
-                cell.keep_fits_in(Path(out))
+                cell.keep_fits_in(user_path(out))
         by_model = groupby(cells, lambda cell: cell.model_name)
-        return Forecast([_count(list(own), store, counted) for _, own in by_model])
+        return DryRun([_count(list(own), store, counted) for _, own in by_model])
 
 
 def _with_any_key(model: ModelOptions) -> ModelOptions:
@@ -108,8 +108,8 @@ def _with_any_key(model: ModelOptions) -> ModelOptions:
     return model
 
 
-def _count(cells: Sequence[Cell], store: Store, counted: set[bytes]) -> ModelForecast:
-    row = ModelForecast(cells[0].model_name, input_is_exact=cells[0].backend.has_tokenizer)
+def _count(cells: Sequence[Cell], store: Store, counted: set[bytes]) -> ModelEstimate:
+    row = ModelEstimate(cells[0].model_name, input_is_exact=cells[0].backend.has_tokenizer)
     row.replies = sum(len(cell.task.items) for cell in cells)
     row.input_is_exact &= not any(isinstance(cell, ClassifierCell) for cell in cells)
     begun: set[Cell] = set()

@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 from ensprompt_chains import InputError
+from evaluators import paired_comparison
 from evaluators.results.advice import advise, cheapest_within
 from evaluators.results.costs import costs
 
@@ -81,7 +82,7 @@ def test_an_incumbent_stays_until_another_is_shown_better():
     assert advice.likely_gain.gain == pytest.approx(0.05)
     assert advice.likely_gain.probability == pytest.approx(1 - advice.probability_best)
     times = 2 + advice.more_items // 100
-    assert advise(pair(5, 10, 85, times), {}, incumbent="old").variant == "new"
+    assert paired_comparison(*pair(5, 10, 85, times).values()).p_value <= 0.05
     assert advise(pair(5, 10, 85), {}, incumbent="old", shown_better=["new"]).variant == "new"
     assert advise(pair(3, 3, 50), {"old": 2, "new": 1}, incumbent="old").variant == "old"
 

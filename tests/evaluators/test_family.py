@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from ensprompt_chains import InputError
-from evaluators import BLEU, Prediction, paired_comparison
+from evaluators import BLEU, Prediction
 from evaluators.results.family import TaskScores, compare_family, mean_gains
 from evaluators.results.statistics import detectable_difference
 
@@ -49,7 +49,8 @@ def test_intervals_and_detectable_differences_agree_with_the_p_values(drawn):
 def test_one_pair_gets_mcnemars_exact_test(losses, gains, same):
     (one,) = family(*table(losses, gains, same))
 
-    assert one.p_value == pytest.approx(paired_comparison(*table(losses, gains, same)).p_value)
+    exact = stats.binomtest(gains, gains + losses).pvalue if gains + losses else 1
+    assert one.p_value == pytest.approx(exact)
     assert (one.p_value <= 0.05) == (abs(one.difference) >= one.detectable - 1e-12)
 
 
@@ -108,11 +109,18 @@ def test_a_corpus_metric_agrees_with_recomputing_it_for_every_swap():
 
     before, after = system(0.3), system(0.26)
     one, same = family(before, after, before, aggregate=metric.aggregate)
-    expected = paired_comparison(before, after, aggregate=metric.aggregate)
+    rows, items = np.vstack([before, after]), np.arange(120).reshape(2, 60)
 
-    assert (one.difference, same.p_value) == (expected.difference, 1)
-    assert one.p_value == pytest.approx(expected.p_value, abs=0.03)
-    assert (one.low, one.high) == pytest.approx((expected.low, expected.high), abs=1)
+    def gain(old, new):
+        return metric.aggregate(rows[new].sum(0), 60) - metric.aggregate(rows[old].sum(0), 60)
+
+    options = {"n_resamples": 2000, "random_state": 0}
+    swapped = stats.permutation_test(items, gain, permutation_type="samples", **options)
+    resampled = stats.bootstrap(items, gain, paired=True, method="percentile", **options)
+
+    assert (one.difference, same.p_value) == (pytest.approx(swapped.statistic), 1)
+    assert one.p_value == pytest.approx(swapped.pvalue, abs=0.03)
+    assert (one.low, one.high) == pytest.approx(resampled.confidence_interval, abs=1)
 
 
 def test_detectable_difference_before_any_call():
@@ -143,7 +151,7 @@ def test_items_that_tasks_share_count_once():
     shared = gain(lambda task: range(53))
     apart = gain(lambda task: [(task, i) for i in range(53)])
 
-    assert shared.p_value == pytest.approx(paired_comparison(*table(4, 9, 40)).p_value, abs=0.02)
+    assert shared.p_value == pytest.approx(stats.binomtest(9, 13).pvalue, abs=0.02)
     assert shared.low < 0 < apart.low
 
 

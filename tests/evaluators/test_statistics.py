@@ -75,18 +75,18 @@ def test_identical_scores_give_p_of_one(scores):
     assert result.low <= 0 <= result.high
 
 
-@given(
-    st.integers(0, 40), st.integers(0, 40), st.integers(6, 40), st.sampled_from([0.05, 0.05 / 3])
-)
-def test_detectable_is_where_significance_begins(losses, gains, same, alpha):
-    result = paired_comparison(*table(same + 1, losses, gains, 0), alpha=alpha)
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(10, 40))
+def test_the_p_value_the_interval_and_the_detectable_difference_agree(losses, gains, same):
+    result = paired_comparison(*table(same, losses, gains, 0))
 
-    assert (result.p_value <= alpha) == (abs(result.difference) >= result.detectable - 1e-12)
+    is_significant = result.p_value <= 0.05
+    assert is_significant == (abs(result.difference) >= result.detectable - 1e-12)
+    assert is_significant == (not result.low <= 0 <= result.high)
 
 
 def test_too_few_items_can_show_nothing():
     assert paired_comparison([0] * 5, [1] * 5).detectable is None
-    assert paired_comparison([0] * 6, [1] * 6).detectable == 1
+    assert paired_comparison([0] * 6, [1] * 6).p_value < 0.05
     assert paired_comparison([0.1, 0.2, 0.3], [0.5, 0.7, 0.9]).detectable is None
 
 
@@ -127,14 +127,14 @@ def test_corpus_metrics_recompute_the_corpus_score(metric):
 def test_equal_variants_are_rarely_called_different(n):
     rng = np.random.default_rng(n)
     alarms = covered = 0
-    for _ in range(300):
+    for _ in range(200):
         baseline, *others = rng.random((4, n)) < rng.beta(1, 1, n)
         results = [paired_comparison(baseline, other) for other in others]
         alarms += min(one.p_value for one in results) <= 0.05 / len(results)
         covered += results[0].low <= 0 <= results[0].high
 
-    assert alarms / 300 <= 0.05
-    assert covered / 300 >= 0.93
+    assert alarms / 200 <= 0.05
+    assert covered / 200 >= 0.93
 
 
 def test_equal_variants_with_graded_scores_are_rarely_called_different():

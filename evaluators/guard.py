@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
+from ensprompt_chains.paths import user_path
 from evaluators.evaluation import Evaluation
 from evaluators.metrics.base import Array, Metric
 from evaluators.results.baseline import Baseline
@@ -36,7 +36,7 @@ def assert_not_worse(
     """
     __tracebackhide__ = True  # pytest then shows the caller's line.
     outcomes = evaluation.outcomes
-    saved = Baseline.read(Path(path)).paired_with(outcomes)
+    saved = Baseline.read(user_path(path)).paired_with(outcomes)
     answered = np.flatnonzero(~np.isnan(outcomes.statistics).any(1))
     before, after = _with_failures_scored(saved, outcomes.statistics)
     items = [outcomes.items[i] for i in answered.tolist()]
@@ -108,11 +108,11 @@ def _broken_items(evaluation: Evaluation, positions: Sequence[int]) -> list[str]
         item = evaluation.outcomes.items[i]
         question = " | ".join(map(str, item.inputs.values()))
         lines.append(
-            f"  item {i + 1}: {_quoted(question)}: "
+            f"  item {i}: {_quoted(question)}: "
             f"expected {_quoted(item.target)}, got {_quoted(evaluation.answers[i])}"
         )
     if rest := positions[_MAX_LISTED:]:
-        lines.append(f"  and items {', '.join(str(i + 1) for i in sorted(rest))}")
+        lines.append(f"  and items {', '.join(map(str, sorted(rest)))}")
     return lines
 
 

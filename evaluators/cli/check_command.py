@@ -29,13 +29,14 @@ def check(
 ) -> None:
     """Check that a chain is no worse than its baseline. Exits with 1 if worse, 3 if unclear."""
     from evaluators.results.baseline import Baseline
-    from evaluators.tasks.loading import task_from
+    from evaluators.tasks.loading import task_for
     from evaluators.tasks.options import TaskOptions
 
-    loaded = task_from(TaskOptions.of(**task.options()), needs_pool=False)
+    runnable = import_object(chain)
+    loaded = task_for([runnable], TaskOptions.of(**task.options()), needs_pool=False)
     if not update:  # Before any call is paid for.
         Baseline.read(against).check_items(loaded.items)
-    evaluation = evaluators.evaluate(import_object(chain), loaded, out=out, concurrency=concurrency)
+    evaluation = evaluators.evaluate(runnable, loaded, out=out, concurrency=concurrency)
     if update:
         evaluation.save(against)
         print(printable("\n".join([_saved(evaluation, against), *evaluation.notes])))

@@ -51,8 +51,8 @@ def test_a_real_drop_fails_and_lists_what_broke(saved):
     with pytest.raises(RegressionError, match=r"from 83\.3 to 41\.7") as raised:
         assert_not_worse(evaluate(chain(wrong=range(35)), data(60)), saved)
 
-    assert "item 11: 'item10 thing': expected 'green', got 'blue'" in str(raised.value)
-    assert "and items 31, 32, 33, 34, 35" in str(raised.value)
+    assert "item 10: 'item10 thing': expected 'green', got 'blue'" in str(raised.value)
+    assert "and items 30, 31, 32, 33, 34" in str(raised.value)
     assert "item9 " not in str(raised.value)
 
 
@@ -79,7 +79,7 @@ def test_a_fault_of_the_service_is_neither_a_pass_nor_a_baseline(saved):
 
     with pytest.raises(InconclusiveError, match="service failed on 1 "):
         assert_not_worse(evaluation, saved, margin=0.5)
-    with pytest.raises(RegressionError, match="item 31: 'item30 thing'"):
+    with pytest.raises(RegressionError, match="item 30: 'item30 thing'"):
         assert_not_worse(evaluate(chain({*range(10), *range(30, 60)}, {20}), data(60)), saved)
     with pytest.raises(ModelError, match="service failed"):
         evaluation.save(saved)
@@ -186,6 +186,19 @@ def knows(count):
 chain, slightly_worse, worse = knows(120), knows(118), knows(90)
 """
 
+BOOKING = """
+from langchain_core.runnables import RunnableLambda
+from pydantic import BaseModel
+
+class Stay(BaseModel):
+    city: str
+    nights: int = 1
+
+@RunnableLambda
+def chain(inputs: dict) -> Stay:
+    return Stay(city=inputs["text"].split()[-1])
+"""
+
 
 class TestCommand:
     @pytest.fixture
@@ -210,8 +223,15 @@ class TestCommand:
             (3, "Unclear"),
         ]
         assert check("shop:slightly_worse", "--margin", 0.1).returncode == 0
-        # The data is checked before the chain is loaded.
-        assert "has 120 items, and the data has 50" in check("absent:chain", "--limit", 50).stderr
+        assert "has 120 items, and the data has 50" in check("shop:chain", "--limit", 50).stderr
+
+    def test_the_defaults_of_the_chains_class_count(self, check, ensprompt, tmp_path):
+        (tmp_path / "shop.py").write_text(BOOKING)
+        rows = [{"text": f"go to c{i}", "stay": {"city": f"c{i}"}} for i in range(10)]
+        (tmp_path / "stays.json").write_text(json.dumps(rows))
+        done = ensprompt("check", "shop.py:chain", "stays.json", "--against", "b.json", "--update")
+
+        assert "accuracy 100.0 on 10 items" in done.stdout
 
     @pytest.mark.parametrize(
         ("name", "message"),

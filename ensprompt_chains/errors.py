@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from pydantic import BaseModel, ValidationError
@@ -81,6 +81,13 @@ def look_up(what: str, name: str, table: Mapping[str, T]) -> T:
 def given(options: Mapping[str, T | None]) -> dict[str, T]:
     """The options without those that are None, which stands for the default."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def listed(option: Any) -> list[Any]:
+    """The values of an option that takes one, several or None."""
+    if isinstance(option, list | tuple):
+        return list(option)
+    return [] if option is None else [option]
 
 
 def validated(what: str, model: type[M], fields: Mapping[str, object]) -> M:

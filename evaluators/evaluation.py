@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import Runnable
 
 from ensprompt_chains import InputError, ModelError
 from ensprompt_chains.concurrency import run_in_thread
+from ensprompt_chains.paths import user_path
 from evaluators.execution.cells import chain_cell
 from evaluators.execution.runner import open_runner
 from evaluators.results.baseline import Baseline, Outcomes
@@ -38,7 +38,7 @@ class Evaluation(Summary):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a baseline for `assert_not_worse`. It holds scores, and no item's text."""
-        Baseline.of(self.outcomes).write(Path(path))
+        Baseline.of(self.outcomes).write(user_path(path))
 
 
 def evaluate(
@@ -60,7 +60,7 @@ def evaluate(
         [chain], TaskOptions.of(evaluate, data=task, **task_options), needs_pool=False
     )
     cell = chain_cell(loaded, "chain", chain, concurrency=concurrency)
-    with open_runner(None if out is None else Path(out), [loaded]) as runner:
+    with open_runner(None if out is None else user_path(out), [loaded]) as runner:
         findings, (scored,) = runner.run([cell])
         metric = runner.scorer(loaded).metric
     (table,), (result,) = findings.tables, findings.results

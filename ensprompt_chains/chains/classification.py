@@ -36,6 +36,7 @@ from ensprompt_chains.concurrency import Configs, raise_if_cancelled, run_in_thr
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
 from ensprompt_chains.files import as_examples, read_examples
 from ensprompt_chains.models.backend import Backend
+from ensprompt_chains.paths import user_path
 
 if TYPE_CHECKING:
     from langchain_core.decisions import BaseDecisionModel
@@ -165,7 +166,7 @@ class ClassificationChain(Runnable[Input, Decision]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a recipe for `load_chain`, with its examples and arrays beside it."""
-        path = Path(path).expanduser()
+        path = user_path(path)
         with _editing:
             classifier = self._classifier = self._classifier.recalibrated()
         examples = [one for row in classifier.evidence.rows.values() for one in row.examples]

@@ -17,6 +17,7 @@ from ensprompt_chains.classification.settings import CANDIDATES
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.registry import backend_for, load_model
+from ensprompt_chains.paths import user_path
 from ensprompt_chains.prompts.stock import selector_of
 from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.editing import Inputs
@@ -74,17 +75,18 @@ def load_chain(
     `embeddings`, `refit` and a model of None are for a classifier. One that was fitted on the
     examples alone uses the model only with `refit`.
     """
-    recipe = Recipe.read(Path(path))
+    path = user_path(path)
+    recipe = Recipe.read(path)
     if recipe.classifier is not None:
         # Here, so that other chains start without scikit-learn.
         from ensprompt_chains.chains.classification import ClassificationChain
 
         return ClassificationChain.load(
-            recipe, Path(path).parent, model, prompt=prompt, embeddings=embeddings, refit=refit
+            recipe, path.parent, model, prompt=prompt, embeddings=embeddings, refit=refit
         )
     if model is None:
         raise InputError(f"The recipe {path} is no classifier, so it needs a model.")
-    template = _template(recipe, Path(path), prompt)
+    template = _template(recipe, path, prompt)
     if isinstance(model, str):
         model = load_model(model)
         if recipe.max_tokens:
@@ -97,7 +99,8 @@ def load_chain(
 
 def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -> Prompt:
     """The prompt template alone."""
-    return _template(Recipe.read(Path(path)), Path(path), prompt)
+    path = user_path(path)
+    return _template(Recipe.read(path), path, prompt)
 
 
 def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
@@ -122,7 +125,7 @@ def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
 
 def save_recipe(loaded: Prompt | Model, path: str | os.PathLike[str]) -> None:
     """Write the recipe of a loaded prompt or chain, with its examples as they are now."""
-    path, selector = Path(path).expanduser(), selector_of(loaded)
+    path, selector = user_path(path), selector_of(loaded)
     if (recipe := selector.recipe) is None:
         raise InputError(
             "These examples are not a recipe's, so they cannot be saved to one. Pass what "

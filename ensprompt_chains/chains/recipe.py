@@ -22,7 +22,7 @@ from ensprompt_chains.chains.few_shot import few_shot_chain
 from ensprompt_chains.classification.settings import ClassifierSettings
 from ensprompt_chains.errors import InputError, explain_invalid
 from ensprompt_chains.models.backend import Model
-from ensprompt_chains.paths import write_atomically
+from ensprompt_chains.paths import user_path, write_atomically
 from ensprompt_chains.prompts import convert
 from ensprompt_chains.prompts.chat_layout import ChatLayout
 from ensprompt_chains.prompts.layout import Layout
@@ -100,7 +100,7 @@ class Recipe(
         return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path), [self.to_json()])
+        write_atomically(user_path(path), [self.to_json()])
 
     @property
     def needs_prompt(self) -> bool:

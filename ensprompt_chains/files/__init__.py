@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ensprompt_chains.paths import user_path
+
 from ..errors import InputError, look_up
 from .columns import match_columns, unify_labels
 from .delimited import read_delimited
@@ -40,7 +42,7 @@ def read_examples(
     and come back spelled as given. Blank rows are skipped; any other row is returned or is an
     `InputError`. Chat logs and LangSmith exports gain the fields that a prompt needs.
     """
-    file = Path(path).expanduser()
+    file = user_path(path)
     try:
         read = look_up("file type", Path(file.name.lower().removesuffix(".gz")).suffix, _READERS)
         check_file_size(file)

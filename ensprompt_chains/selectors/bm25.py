@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.paths import user_path
 from ensprompt_chains.retrieval.arrays import Arrays, Floats, top_k
 from ensprompt_chains.retrieval.bm25.index import BM25Index
 from ensprompt_chains.retrieval.bm25.postings import Postings
@@ -61,12 +61,12 @@ class IndexedSelector(PoolSelector):
         if self._loaded_parses:
             settings["syntax"], parts["parses"] = self._loaded_parses
         self._store(settings, parts)
-        write_folder(Path(folder).expanduser(), settings, parts)
+        write_folder(user_path(folder), settings, parts)
 
     @classmethod
     def load(cls, folder: str | PathLike[str], **options: Any) -> Self:
         """Open a folder that any of these selectors saved. Options replace the saved ones."""
-        settings, parts = read_folder(Path(folder).expanduser())
+        settings, parts = read_folder(user_path(folder))
         pool = Pool.from_arrays(parts["pool"])
         keys, language = settings["postings"]
         pool.shared(

@@ -173,7 +173,7 @@ def run(
     with _interruptible(None if dry_run else folder):
         loaded = evaluators.load_study(
             study,
-            model=model.models,
+            model=model.by_label() if model.models else None,
             model_options=model.options(),
             limit=limit,
             data_dir=data_dir,

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import evaluators
 from ensprompt_chains.errors import InputError
+from ensprompt_chains.paths import user_path
 from evaluators.cli.options import ExampleCount, Json, TaskArguments, grouped
 from evaluators.terminal import printable
 
@@ -91,7 +92,7 @@ def index(
 
     if stem and parse:
         raise InputError("The syntax selectors do not stem. Give --stem or --parse, not both.")
-    folder.expanduser().mkdir(parents=True, exist_ok=True)  # Fail before the long part.
+    user_path(folder).mkdir(parents=True, exist_ok=True)  # Fail before the long part.
     bar = partial(tqdm, unit=" examples", unit_scale=True, leave=False, disable=None)
     with bar(desc="Reading", bar_format="{desc}"):
         pool = Pool(read_pool(file, inputs))

@@ -52,6 +52,8 @@ class Metric(ABC):
     is_loss: bool = False
     #: Whether the model is to score every label, and not to write an answer.
     needs_probabilities: bool = False
+    #: Whether it takes a reply's text, as those for translations do, and not the answer in it.
+    takes_whole_reply: bool = True
     #: Whether an output that is not text is its answer as it stands.
     takes_objects: bool = False
     #: False for a metric of which only stored scores are left.
@@ -94,6 +96,7 @@ class Accuracy(Metric):
     """Whether the answer matches the target, as its kind of answer compares them."""
 
     name = "accuracy"
+    takes_whole_reply = False
     is_share = True
 
     def statistics(self, predictions: Sequence[Prediction]) -> Array:
@@ -111,7 +114,7 @@ class FunctionMetric(Metric):
     The function also gets the prediction's `inputs` and `raw` if it has parameters of those names.
     """
 
-    takes_objects = True
+    takes_objects, takes_whole_reply = True, False
 
     def __init__(self, function: Callable[..., float]) -> None:
         self.function = function

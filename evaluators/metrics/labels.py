@@ -17,6 +17,7 @@ class MacroF1(Metric):
     """The mean F1 of the labels that are a target or an answer, as in scikit-learn."""
 
     name = "macro_f1"
+    takes_whole_reply = False
     is_share = True
 
     def statistics(self, predictions: Sequence[Prediction]) -> Array:
@@ -48,6 +49,7 @@ class Brier(Metric):
     """The squared distance of the probabilities from the truth, from 0 to 2. A failure is 2."""
 
     name = "brier"
+    takes_whole_reply = False
     needs_probabilities, is_loss = True, True
     worst = 2.0
 

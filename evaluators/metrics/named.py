@@ -42,13 +42,6 @@ def load_metric(metric: MetricLike, *, language: str | None = None) -> Metric:
     return look_up("metric", name.lower(), METRICS)(argument, language)
 
 
-def listed(metrics: Any) -> list[Any]:
-    """From one metric, several or None."""
-    if isinstance(metrics, list | tuple):
-        return list(metrics)
-    return [] if metrics is None else [metrics]
-
-
 def names_code(metric: object) -> bool:
     """Whether a metric is named as `module:function` or `file.py:function`."""
     name, colon, _ = metric.partition(":") if isinstance(metric, str) else ("", "", "")
@@ -58,13 +51,6 @@ def names_code(metric: object) -> bool:
 def import_metrics(names: Sequence[Any] | None) -> list[Any] | None:
     """The metrics, with each that names code imported. Only for names that the user trusts."""
     return [import_object(name) if names_code(name) else name for name in names or ()] or None
-
-
-def judges_whole_reply(metric: MetricLike) -> bool:
-    """Whether a metric takes a reply's text, as those for translations do, and not its answer."""
-    if isinstance(metric, str):
-        return metric.lower().startswith(("chrf", "bleu", "comet"))
-    return isinstance(metric, Metric) and not isinstance(metric, Accuracy | MicroF1)
 
 
 def is_custom(name: str) -> bool:

@@ -89,6 +89,7 @@ def scores_from_counts(
 class MicroF1(Metric):
     """The F1 of all items' parts taken together, as scikit-learn's `average="micro"`."""
 
+    takes_whole_reply = False
     is_share = True
 
     def __init__(self, name: str = "micro_f1") -> None:

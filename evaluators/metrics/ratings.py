@@ -13,6 +13,7 @@ class MeanAbsoluteError(Metric):
     """A reply with no rating counts as the far end of the scale, so that silence never pays."""
 
     name = "mae"
+    takes_whole_reply = False
     is_loss = True
 
     def statistics(self, predictions: Sequence[Prediction]) -> Array:

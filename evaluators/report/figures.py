@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -23,8 +24,8 @@ from evaluators.terminal import printable
 _MAX_CLUSTERS = 12
 _INK = "#1c2430"
 # A format keeps its colour in every figure. Vanilla is grey.
-_PALETTE = "#9aa3af #44aa99 #ddcc77 #cc6677 #88ccee #4477aa #ee8866 #999933 #aa4499 #7b6fd0"
-_COLOURS = dict(zip(FORMATS, _PALETTE.split(), strict=False))
+_PALETTE = "#9aa3af #44aa99 #ddcc77 #cc6677 #88ccee #4477aa #ee8866 #999933 #aa4499 #7b6fd0 #117733"
+_COLOURS = dict(zip(FORMATS, cycle(_PALETTE.split())))
 _STYLE: dict[str, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#c9cfd8",

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ensprompt_chains.errors import InputError, require
+from ensprompt_chains.errors import InputError, listed, require
+from ensprompt_chains.paths import user_path
 from evaluators.metrics.base import MetricLike
-from evaluators.metrics.named import Metrics, is_custom, listed
+from evaluators.metrics.named import Metrics, is_custom
 from evaluators.results.comparisons import tabulate
 from evaluators.results.display import as_html, as_text, blocks
 from evaluators.results.items import item_rows
@@ -100,7 +101,7 @@ def load_findings(
 
     `run` counts the folder's runs from 1. By default it is the latest that got any reply.
     """
-    with Metrics() as metrics, open_store(Path(folder), to_run=False) as store:
+    with Metrics() as metrics, open_store(user_path(folder), to_run=False) as store:
         runs, notes = store.runs(), []
         if not runs:
             raise NotBegunError
@@ -111,7 +112,9 @@ def load_findings(
                 notes.append(f"This is run {run} of {len(runs)}. The later ones got no reply.")
         elif not 1 <= run <= len(runs):
             raise InputError(f"There is no run {run} in {folder}. Choose from 1 to {len(runs)}.")
-        return read_findings(store, runs[run - 1], Path(folder), metrics, metric, notes=notes)[0]
+        return read_findings(store, runs[run - 1], user_path(folder), metrics, metric, notes=notes)[
+            0
+        ]
 
 
 def _has_replies(store: Store, run: RunRow) -> bool:

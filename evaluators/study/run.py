@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from ensprompt_chains.errors import InputError, require
 from ensprompt_chains.models.registry import backend_named
+from ensprompt_chains.paths import user_path
 from evaluators.execution.cells import Cell
 from evaluators.execution.dispatch import Executor
 from evaluators.execution.runner import open_runner
@@ -30,7 +30,9 @@ def run_study(
         raise InputError(f"max_calls is {max_calls}. Give 0 or more.")
     with execution_for(study.models, ray) as (models, executor):
         cells = plan(study, models)
-        with open_runner(None if out is None else Path(out), [one.task for one in cells]) as runner:
+        with open_runner(
+            None if out is None else user_path(out), [one.task for one in cells]
+        ) as runner:
             return runner.run(
                 cells,
                 title=study.title,

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from ensprompt_chains import InputError
-from ensprompt_chains.errors import given, validated
+from ensprompt_chains.errors import given, listed, validated
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.registry import (
     backend_for,
@@ -28,6 +28,7 @@ from ensprompt_chains.models.registry import (
     create_model,
     split_at_model,
 )
+from ensprompt_chains.paths import user_path
 from evaluators.metrics.named import import_metrics, names_code
 from evaluators.store.rows import Reporting
 from evaluators.tasks.benchmarks import names_benchmark
@@ -65,10 +66,6 @@ def _each_checked(values: Any, check: Callable[[Any], Any]) -> Any:
     except ValidationError as error:
         fault = error.errors()[0]
         raise ValueError(fault["msg"].replace("Input", f"{fault['input']!r:.40}", 1)) from None
-
-
-def as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 Several = Annotated[tuple[T, ...], WrapValidator(_each_checked)]
@@ -120,7 +117,7 @@ class ModelOptions(BaseModel, frozen=True, extra="forbid"):
 def models_from(models: Any, options: Mapping[str, Any]) -> list[ModelOptions]:
     """From one model, a list of them, or a dict of them by name."""
     named = (
-        models.items() if isinstance(models, Mapping) else [(None, one) for one in as_list(models)]
+        models.items() if isinstance(models, Mapping) else [(None, one) for one in listed(models)]
     )
     return [ModelOptions.of(one, **given({"name": name}) | dict(options)) for name, one in named]
 
@@ -201,7 +198,7 @@ def load_study(
     """
     try:
         fields = tomllib.loads(
-            PAPER_STUDIES.get(str(path), Path(path)).read_text(encoding="utf-8-sig")
+            PAPER_STUDIES.get(str(path), user_path(path)).read_text(encoding="utf-8-sig")
         )
     except OSError as error:
         raise InputError(
@@ -220,13 +217,14 @@ def load_study(
     lists_models = fields.get("models") or (model is None and not fields.get("chains"))
     models = _entries(fields, "models", "model") if lists_models else []
     if model is not None:  # One of the file's own models keeps its settings.
+        named = model.items() if isinstance(model, Mapping) else ((m, m) for m in listed(model))
         models = [
-            one
-            for wanted in as_list(model)
+            one | ({} if name == wanted else {"name": name})
+            for name, wanted in named
             for one in [own for own in models if own["model"] == wanted] or [{"model": wanted}]
         ]
     settings = given(model_options or {})
-    folder = Path(path).parent
+    folder = user_path(path).parent
     if "metric" not in overrides:
         tasks = [_with_own_metrics(folder, one, is_allowed=allow_code) for one in tasks]
     fields["tasks"] = [
@@ -247,11 +245,7 @@ def load_study(
 
 
 def _entries(fields: dict[str, Any], name: str, key: str) -> list[dict[str, Any]]:
-    listed = fields.get(name) or []
-    entries = [
-        one if isinstance(one, dict) else {key: one}
-        for one in (listed if isinstance(listed, list) else [listed])
-    ]
+    entries = [one if isinstance(one, dict) else {key: one} for one in listed(fields.get(name))]
     if not entries or not all(isinstance(one.get(key), str) for one in entries):
         raise InputError(
             f'The study needs {name} = ["..."], or [[{name}]] tables that each have {key} = "...".'
@@ -261,7 +255,7 @@ def _entries(fields: dict[str, Any], name: str, key: str) -> list[dict[str, Any]
 
 def _with_own_metrics(folder: Path, task: dict[str, Any], *, is_allowed: bool) -> dict[str, Any]:
     """The task's options with its own metrics imported, files being relative to the study."""
-    metrics = as_list(task.get("metric"))
+    metrics = listed(task.get("metric"))
     if not (named := list(filter(names_code, metrics))):
         return task
     if not is_allowed:
@@ -282,7 +276,7 @@ def _resolve_task_paths(folder: Path, task: dict[str, Any]) -> dict[str, Any]:
         is_path = (
             isinstance(value, str) and value not in BUILT_IN and not value.startswith(HUB_PREFIX)
         )
-        return str(folder / Path(value).expanduser()) if is_path else value
+        return str(folder / user_path(value)) if is_path else value
 
     return task | {
         key: locate(task[key])

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ensprompt_chains import InputError
 from evaluators.metrics.base import MetricLike, Prediction
-from evaluators.metrics.named import judges_whole_reply, load_metric
+from evaluators.metrics.named import load_metric
 from evaluators.tasks.benchmarks import BENCHMARKS, benchmark_task
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.sources import HUB_PREFIX
@@ -76,7 +76,7 @@ def _with_metrics(task: Task, options: TaskOptions) -> Task:
 def _try_out(name: MetricLike, task: Task) -> None:
     """A wrong name, or a metric that does not suit the answers, fails before any call."""
     metric = load_metric(name, language=task.target_language)
-    if isinstance(name, str) and not judges_whole_reply(name) and not metric.needs_probabilities:
+    if isinstance(name, str) and not metric.takes_whole_reply and not metric.needs_probabilities:
         target, labels = task.items[0].target, task.labels or ()
         labels = ("no", "yes") if task.kind == "yes_no" else labels
         metric.statistics([Prediction("", target, target, task.kind, labels=labels)])

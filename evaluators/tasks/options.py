@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from langchain_core.prompts import BasePromptTemplate
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SkipValidation
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, SkipValidation, field_validator
 
 from ensprompt_chains import AnswerKind, InputError
-from ensprompt_chains.errors import given, unknown, validated
-from evaluators.metrics.named import listed
+from ensprompt_chains.errors import given, listed, unknown, validated
+from ensprompt_chains.paths import user_path
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda one: (one,) if isinstance(one, str) else one)
@@ -58,6 +58,14 @@ class TaskOptions(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowe
     #: The inputs' language, for the selectors that parse them.
     language: str | None = None
     distinct: bool = True
+
+    @field_validator("data", "examples", "data_dir", "references", "json_schema")
+    @classmethod
+    def _with_home_folder(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) and all(isinstance(one, str | Path) for one in value):
+            return type(value)(map(cls._with_home_folder, value))
+        is_in_home = isinstance(value, str | Path) and str(value).startswith("~")
+        return user_path(value) if is_in_home else value
 
     @classmethod
     def of(cls, caller: Callable[..., Any] | None = None, /, **options: Any) -> Self:

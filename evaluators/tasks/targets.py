@@ -13,7 +13,7 @@ from ensprompt_chains.classification.separators import is_named, split
 from ensprompt_chains.files.messages import read_message, role_of, tool_calls_in
 from ensprompt_chains.files.values import written_in
 from ensprompt_chains.prompts.values import plain_json
-from evaluators.metrics.named import judges_whole_reply
+from evaluators.metrics.named import load_metric
 from evaluators.tasks.answer_kinds import infer_kind, rating_values
 from evaluators.tasks.options import TaskOptions
 from evaluators.tasks.schemas import schema_for, schema_summary
@@ -78,7 +78,7 @@ def settle_answers(
     """`known` are the answers of a prompt's own examples, which are labels too."""
     values = list(map(_plain, given))
     kind = options.kind or ("object" if options.json_schema is not None else None)
-    is_read = not any(map(judges_whole_reply, options.metrics[:1]))
+    is_read = not any(load_metric(one).takes_whole_reply for one in options.metrics[:1])
     if kind in ("object", "tool_calls", "label_set") or (kind is None and is_read):
         values = _with_json_read(values, column, is_certain=kind is not None)
     # An answer that recurs only with its own question is no sign of a label.

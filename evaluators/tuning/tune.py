@@ -9,6 +9,7 @@ from typing import Any
 
 from ensprompt_chains import InputError, ModelError
 from ensprompt_chains.errors import given, validated
+from ensprompt_chains.paths import user_path
 from evaluators.execution.runner import open_runner
 from evaluators.results.findings import Findings
 from evaluators.results.tables import Comparison, Result
@@ -124,7 +125,7 @@ def tune(
     if reporting.allows_classifier:
         limits = _fit_limits(budget, len(models), parts, is_required=not by_default)
     contest = Contest(space, parts, Entrants(parts, models), budget, limits)
-    folder = Path("runs", f"tune-{file_name(parts.first.name)}") if out is None else Path(out)
+    folder = Path("runs", f"tune-{file_name(parts.first.name)}") if out is None else user_path(out)
     with open_runner(folder, [parts.first]) as runner:
         findings, scored = runner.conclude(contest.run(runner, reporting))
     if not findings.comparisons:

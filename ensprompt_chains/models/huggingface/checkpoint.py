@@ -25,6 +25,7 @@ from ensprompt_chains.errors import (
 )
 from ensprompt_chains.models.huggingface.linear import has_fast_bfloat16
 from ensprompt_chains.models.huggingface.sequence import TEMPLATE_OPTIONS, Settings
+from ensprompt_chains.paths import user_path
 from ensprompt_chains.progress import without_loading_bars
 
 DTYPES = {
@@ -57,7 +58,7 @@ class Checkpoint:
         self._device = _device("cpu" if _only_cpu(device_map) else device)
         if device is None and device_map is None and self._device.type == "cuda":
             device_map = "auto"
-        folder = Path(name).expanduser()
+        folder = user_path(name)
         self._source = source = str(folder.resolve()) if folder.is_dir() else name
         self._hub = hub = {key: options[key] for key in HUB_OPTIONS if key in options}
         with _reading(name):

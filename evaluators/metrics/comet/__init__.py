@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 
 from ensprompt_chains.errors import InputError, ModelError, require
-from ensprompt_chains.paths import cache_folder
+from ensprompt_chains.paths import cache_folder, user_path
 from evaluators.metrics.base import Array, Metric, Prediction
 from evaluators.metrics.comet.worker import REPLY_MARK
 
@@ -109,7 +109,7 @@ class Comet(Metric):
 
 def _locate(checkpoint: str | Path) -> tuple[str, bool]:
     """The checkpoint's absolute path or full hub name, and whether it is a path."""
-    path = Path(checkpoint).expanduser()
+    path = user_path(checkpoint)
     if checkpoint and path.exists():
         return str(path.absolute()), True
     if isinstance(checkpoint, str) and _HUB_NAME.fullmatch(checkpoint):

@@ -123,16 +123,23 @@ def test_a_dry_run_counts_the_calls_that_a_run_then_makes(write_study, server, e
     path = write_study(selectors=["random", "bm25"], seeds=[0, 1])
     run_study(load_study(path), out, max_calls=33)
     before = contents()
-    forecast = json.loads(ensprompt("run", path, "--dry-run", "--json", "--out", out).stdout)
+    estimate = json.loads(ensprompt("run", path, "--dry-run", "--json", "--out", out).stdout)
     assert (contents(), len(server.requests)) == (before, 33)
     run_study(load_study(path), out)
-    assert forecast["calls"] == len(server.requests) - 33 == 107
-    assert forecast["models"][0]["replies"] == 160
+    assert estimate["calls"] == len(server.requests) - 33 == 107
+    assert estimate["models"][0]["replies"] == 160
     assert dry_run(load_study(path), out).calls == 0
 
 
 def test_a_dry_run_counts_a_local_models_tokens_exactly(study, local, loads):
     study = study(local(), items=3)
-    (forecast,) = dry_run(study).models
-    assert (forecast.input_is_exact, forecast.max_output_tokens, loads) == (True, 24, [])
-    assert forecast.input_tokens == sum(one.input_tokens for one in run_study(study).results)
+    (estimate,) = dry_run(study).models
+    assert (estimate.input_is_exact, estimate.max_output_tokens, loads) == (True, 24, [])
+    assert estimate.input_tokens == sum(one.input_tokens for one in run_study(study).results)
+
+
+def test_a_model_on_the_command_line_can_be_named(write_study, ensprompt, tmp_path):
+    options = ["--model", "small=openai:m", "--out", tmp_path / "run", "--json"]
+    results = json.loads(ensprompt("run", write_study(items=4), *options).stdout)["results"]
+
+    assert {one["model"] for one in results} == {"small"}

@@ -56,7 +56,7 @@ def _any_of(texts: Iterable[str]) -> str:
 
 # Without its special tokens, gpt-oss writes "analysisWe need". That is not "analysis of costs".
 _OPENING = re.compile(rf'\s*+(?:\w++: *+)?(?!analysis(?![A-Z"]))({_any_of(_THINKING)})')
-_LATER_OPENING = re.compile(rf"(?:(?<=\n)|(?<=[.!] ))(?:{_any_of(_TAGS)})")
+_LATER_OPENING = re.compile(rf"(?:\n|\. |! )({_any_of(_TAGS)})")
 _CLOSING = {opening: re.compile(_any_of(closings)) for opening, closings in _THINKING.items()}
 _TAG = re.compile(_any_of([*_TAGS, *_CLOSING_TAGS]))
 _OPEN_QUOTE = re.compile(r"(?<![^\s(\[=,])[\"'`]\Z")
@@ -131,8 +131,8 @@ def strip_thinking(reply: Reply) -> Reply:
         reply = _unwrap(Reply(reply.text[start:].lstrip(), reply.cut_off))
     text, kept, start = reply.text, [], 0
     while opening := _LATER_OPENING.search(text, start):
-        kept.append(text[start : opening.start()])
-        closing = _CLOSING[opening[0]].search(text, opening.end())
+        kept.append(text[start : opening.start(1)])
+        closing = _CLOSING[opening[1]].search(text, opening.end())
         start = closing.end() if closing else len(text)
     return Reply("".join(kept) + text[start:], reply.cut_off)
 

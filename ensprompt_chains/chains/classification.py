@@ -34,6 +34,7 @@ from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import Configs, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
 from ensprompt_chains.models.backend import Backend
+from ensprompt_chains.paths import user_path
 
 if TYPE_CHECKING:
     from langchain_core.decisions import BaseDecisionModel
@@ -156,7 +157,7 @@ class ClassificationChain(Runnable[Input, Decision]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a recipe for `load_chain`, with its examples and arrays beside it."""
-        path = Path(path).expanduser()
+        path = user_path(path)
         with _editing:
             classifier = self._classifier = self._classifier.recalibrated()
         examples = [one for row in classifier.evidence.rows.values() for one in row.examples]

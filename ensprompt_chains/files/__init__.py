@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ensprompt_chains.paths import user_path
+
 from ..errors import InputError, look_up
 from .columns import match_columns, unify_labels
 from .delimited import read_delimited
@@ -47,7 +49,7 @@ def read_rows(
     path: str | PathLike[str], columns: Sequence[str], *, required: Sequence[str]
 ) -> list[dict[str, Any]]:
     """As `read_examples`, but only the `required` columns must have a value in every row."""
-    file = Path(path).expanduser()
+    file = user_path(path)
     try:
         read = look_up("file type", Path(file.name.lower().removesuffix(".gz")).suffix, _READERS)
         check_file_size(file)

@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.registry import backend_for, load_model
 from ensprompt_chains.paths import user_path
+from ensprompt_chains.prompts.layout import as_variables, variable_for
 from ensprompt_chains.prompts.stock import selector_of
 from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.editing import Inputs
@@ -109,15 +111,24 @@ def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
             f"{path} is a classifier, and its prompt alone is less accurate. Use load_chain.",
             stacklevel=3,
         )
-        selection = Selection(k=8, input_keys=recipe.classifier.input_keys)
+        keys = recipe.classifier.input_keys
+        selection = Selection(k=8, input_keys=tuple(map(variable_for, keys)))
         recipe = recipe.model_copy(update={"classifier": None, "selection": selection})
-        template = _template(recipe, path, prompt)
+        template = _on_examples(recipe, map(as_variables, _pool(recipe, path, keys)), prompt)
         return template.partial(**{CANDIDATES: ", ".join(recipe.labels or ())})
     if recipe.selection is None:
         return recipe.build(None, prompt=prompt)
+    return _on_examples(recipe, _pool(recipe, path, recipe.selection.input_keys or ()), prompt)
+
+
+def _pool(recipe: Recipe, path: Path, input_keys: tuple[str, ...]) -> Iterable[Example]:
     if recipe.pool is None:
         raise InputError(f'The recipe {path} names no examples. Add "pool": "examples.csv".')
-    examples = read_pool(path.parent / recipe.pool, recipe.selection.input_keys or ())
+    return read_pool(path.parent / recipe.pool, input_keys)
+
+
+def _on_examples(recipe: Recipe, examples: Iterable[Example], prompt: Prompt | None) -> Prompt:
+    assert recipe.selection is not None
     selector = recipe.selection.build(examples)
     selector.recipe = recipe
     return recipe.build(selector, prompt=prompt)

@@ -1,14 +1,14 @@
 """The classifier's own prompt, and which examples it shows."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ensprompt_chains.answers.label_sets import joined
 from ensprompt_chains.classification.label_sets import LabelSet
 from ensprompt_chains.classification.rows import Row, shuffled, stratified
 from ensprompt_chains.classification.settings import CANDIDATES, TargetKind
-from ensprompt_chains.prompts.layout import Layout, cue_for, variable_for
+from ensprompt_chains.prompts.layout import Layout, as_variables, cue_for, variable_for
 from ensprompt_chains.prompts.stock import literal
 
 _MAX_FIXED_SHOTS = 16
@@ -27,10 +27,6 @@ def default_layout(
         example="\n".join(lines),
         suffix="\n".join([*lines[:-1], cue_for(target)]),
     )
-
-
-def as_variables(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {variable_for(str(key)): value for key, value in fields.items()}
 
 
 def as_shot(row: Row, target: str) -> dict[str, Any]:

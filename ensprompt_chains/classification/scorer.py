@@ -13,13 +13,13 @@ from langchain_core.prompts import BasePromptTemplate
 
 from ensprompt_chains.classification.evidence import DEPTHS, Evidence, Without
 from ensprompt_chains.classification.label_sets import members
-from ensprompt_chains.classification.prompting import as_shot, as_variables, fixed_shots
+from ensprompt_chains.classification.prompting import as_shot, fixed_shots
 from ensprompt_chains.classification.rows import Key, Matrix, Row, labels_of, stratified
 from ensprompt_chains.classification.settings import CANDIDATES, ClassifierSettings, FittedModel
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.backend import Backend, LabelScores, Outcomes
 from ensprompt_chains.prompts.ensemble import with_token_budget
-from ensprompt_chains.prompts.layout import variable_for
+from ensprompt_chains.prompts.layout import as_variables, variable_for
 from ensprompt_chains.prompts.stock import guard_examples
 from ensprompt_chains.selectors.base import Example
 from ensprompt_chains.selectors.holdout import hold_out

@@ -1,6 +1,7 @@
 """A layout: the text of a task's prompt, as plain data."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
@@ -67,6 +68,10 @@ def variable_for(column: str) -> str:
     """A column's name as one that a template can hold."""
     name = re.sub(r"[.\[\]{}:!]", "_", column.strip())
     return f"column_{name}" if name.isdigit() or name in ("", "stop", "self") else name
+
+
+def as_variables(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {variable_for(str(key)): value for key, value in fields.items()}
 
 
 def cue_for(column: str) -> str:

@@ -95,6 +95,14 @@ def test_the_prompt_alone_loads_with_a_warning(tickets, path):
         assert "one of: account, billing, shipping" in load_recipe(path).format(text="refund")
 
 
+def test_load_recipe_gives_the_prompt_of_a_nested_column(tickets, path):
+    nested = [{"t": {"text": row["text"]}, "label": row["label"]} for row in tickets(9)]
+    classification_chain(None, nested, input_keys=["t.text"], target="label").save(path)
+
+    with pytest.warns(UserWarning, match="Use load_chain"):
+        assert load_recipe(path).format(t_text="refund").endswith("T.text: refund\nLabel:")
+
+
 def test_changed_or_broken_files_are_noticed(tickets, path):
     classification_chain(None, tickets(9)).save(path)
     with next(path.parent.glob("*.pool.jsonl")).open("a") as pool:

@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from ensprompt_chains.classification.settings import CANDIDATES
 from ensprompt_chains.errors import InputError
 from ensprompt_chains.models.backend import Model
 from ensprompt_chains.models.registry import backend_for, load_model
+from ensprompt_chains.paths import user_path
+from ensprompt_chains.prompts.layout import as_variables, variable_for
 from ensprompt_chains.prompts.stock import selector_of
 from ensprompt_chains.selectors.base import Example, ExampleSelector
 from ensprompt_chains.selectors.editing import Inputs
@@ -74,17 +77,18 @@ def load_chain(
     `embeddings`, `refit` and a model of None are for a classifier. One that was fitted on the
     examples alone uses the model only with `refit`.
     """
-    recipe = Recipe.read(Path(path))
+    path = user_path(path)
+    recipe = Recipe.read(path)
     if recipe.classifier is not None:
         # Here, so that other chains start without scikit-learn.
         from ensprompt_chains.chains.classification import ClassificationChain
 
         return ClassificationChain.load(
-            recipe, Path(path).parent, model, prompt=prompt, embeddings=embeddings, refit=refit
+            recipe, path.parent, model, prompt=prompt, embeddings=embeddings, refit=refit
         )
     if model is None:
         raise InputError(f"The recipe {path} is no classifier, so it needs a model.")
-    template = _template(recipe, Path(path), prompt)
+    template = _template(recipe, path, prompt)
     if isinstance(model, str):
         model = load_model(model)
         if recipe.max_tokens:
@@ -97,7 +101,8 @@ def load_chain(
 
 def load_recipe(path: str | os.PathLike[str], *, prompt: Prompt | None = None) -> Prompt:
     """The prompt template alone."""
-    return _template(Recipe.read(Path(path)), Path(path), prompt)
+    path = user_path(path)
+    return _template(Recipe.read(path), path, prompt)
 
 
 def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
@@ -106,15 +111,24 @@ def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
             f"{path} is a classifier, and its prompt alone is less accurate. Use load_chain.",
             stacklevel=3,
         )
-        selection = Selection(k=8, input_keys=recipe.classifier.input_keys)
+        keys = recipe.classifier.input_keys
+        selection = Selection(k=8, input_keys=tuple(map(variable_for, keys)))
         recipe = recipe.model_copy(update={"classifier": None, "selection": selection})
-        template = _template(recipe, path, prompt)
+        template = _on_examples(recipe, map(as_variables, _pool(recipe, path, keys)), prompt)
         return template.partial(**{CANDIDATES: ", ".join(recipe.labels or ())})
     if recipe.selection is None:
         return recipe.build(None, prompt=prompt)
+    return _on_examples(recipe, _pool(recipe, path, recipe.selection.input_keys or ()), prompt)
+
+
+def _pool(recipe: Recipe, path: Path, input_keys: tuple[str, ...]) -> Iterable[Example]:
     if recipe.pool is None:
         raise InputError(f'The recipe {path} names no examples. Add "pool": "examples.csv".')
-    examples = read_pool(path.parent / recipe.pool, recipe.selection.input_keys or ())
+    return read_pool(path.parent / recipe.pool, input_keys)
+
+
+def _on_examples(recipe: Recipe, examples: Iterable[Example], prompt: Prompt | None) -> Prompt:
+    assert recipe.selection is not None
     selector = recipe.selection.build(examples)
     selector.recipe = recipe
     return recipe.build(selector, prompt=prompt)
@@ -122,7 +136,7 @@ def _template(recipe: Recipe, path: Path, prompt: Prompt | None) -> Prompt:
 
 def save_recipe(loaded: Prompt | Model, path: str | os.PathLike[str]) -> None:
     """Write the recipe of a loaded prompt or chain, with its examples as they are now."""
-    path, selector = Path(path).expanduser(), selector_of(loaded)
+    path, selector = user_path(path), selector_of(loaded)
     if (recipe := selector.recipe) is None:
         raise InputError(
             "These examples are not a recipe's, so they cannot be saved to one. Pass what "

@@ -203,7 +203,7 @@ class Runner:
                 size=len(task.items),
                 kind=task.kind,
                 labels=task.labels,
-                answer_field=task.answer_field,
+                answer_column=task.answer_column,
                 input_keys=task.input_keys,
                 target_language=task.target_language,
                 notes=task.notes,
@@ -221,6 +221,7 @@ class Runner:
             parser=ParserRow(**cell.parser.model_dump()),
             is_reference=cell.is_reference,
             has_steps_after=cell.after is not None,
+            own_labels=cell.own_labels,
             # Code may have changed unseen, and earlier results must stay.
             revision="" if cell.is_reference else uuid4().hex,
         )

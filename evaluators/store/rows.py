@@ -66,7 +66,7 @@ class TaskRow(BaseModel, frozen=True):
     size: int
     kind: AnswerKind | None
     labels: tuple[str, ...] | None
-    answer_field: str | None = None
+    answer_column: str | None = None
     #: The inputs that make two items the same question; by default, all.
     input_keys: tuple[str, ...] = ()
     target_language: str | None
@@ -93,6 +93,7 @@ class ParserRow(BaseModel, frozen=True):
 
     stop: tuple[str, ...] = ()
     cue: str = ""
+    answer_sentences: int | None = None
     skip_preamble: bool = False
 
 
@@ -109,6 +110,8 @@ class CellRow(BaseModel, frozen=True):
     calls_to_fit: int = 0
     #: Whether the user's own steps follow the model, so that its reply is not yet the output.
     has_steps_after: bool = False
+    #: The labels that the user's chain chooses from. The task may lack some.
+    own_labels: tuple[str, ...] = ()
     #: A digest of the variant's examples or, where code makes the prompts, unique to the run.
     revision: str = ""
 

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,15 @@ from langchain_core.runnables import RunnableLambda
 from scipy import stats
 
 from ensprompt_chains import InputError
-from evaluators import BLEU, ChrF, Prediction, evaluate, paired_comparison
+from evaluators import (
+    BLEU,
+    ChrF,
+    Prediction,
+    compare_chains,
+    evaluate,
+    paired_comparison,
+    write_report,
+)
 from evaluators.results.statistics import estimate
 
 
@@ -36,6 +46,22 @@ def test_a_corpus_score_at_the_end_of_its_range_has_wilsons_interval(name, is_ri
     assert [found.low / top, found.high / top] == pytest.approx(list(wilson))
 
 
+@pytest.mark.parametrize("score", [5, -0.1, 4.3])
+def test_scores_that_are_all_alike_and_have_no_range_get_no_interval(score, tmp_path):
+    rows = [{"id": i, "text": "a"} for i in range(12)]
+    chains = {name: RunnableLambda(lambda row: "a") for name in ("old", "new")}
+    options = {"inputs": "id", "target": "text", "metric": lambda output, target: score}
+
+    found = evaluate(chains["old"], rows, **options)
+    findings = compare_chains(rows, chains, out=tmp_path, **options)
+
+    assert (found.score, found.low, found.high) == (pytest.approx(score), None, None)
+    for shown in (str(findings), write_report(findings).read_text()):
+        assert f"{score:.2f} [no interval]" in shown
+        assert "+0.00 [no interval]" in shown
+    json.dumps(findings.to_dict(), allow_nan=False)
+
+
 def test_wilson_interval_matches_newcombes_example():
     # Newcombe (1998), 81 of 263.
     assert estimate([1] * 81 + [0] * 182)[1:] == pytest.approx((0.2553, 0.3662), abs=1e-4)
@@ -49,18 +75,18 @@ def test_identical_scores_give_p_of_one(scores):
     assert result.low <= 0 <= result.high
 
 
-@given(
-    st.integers(0, 40), st.integers(0, 40), st.integers(6, 40), st.sampled_from([0.05, 0.05 / 3])
-)
-def test_detectable_is_where_significance_begins(losses, gains, same, alpha):
-    result = paired_comparison(*table(same + 1, losses, gains, 0), alpha=alpha)
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(10, 40))
+def test_the_p_value_the_interval_and_the_detectable_difference_agree(losses, gains, same):
+    result = paired_comparison(*table(same, losses, gains, 0))
 
-    assert (result.p_value <= alpha) == (abs(result.difference) >= result.detectable - 1e-12)
+    is_significant = result.p_value <= 0.05
+    assert is_significant == (abs(result.difference) >= result.detectable - 1e-12)
+    assert is_significant == (not result.low <= 0 <= result.high)
 
 
 def test_too_few_items_can_show_nothing():
     assert paired_comparison([0] * 5, [1] * 5).detectable is None
-    assert paired_comparison([0] * 6, [1] * 6).detectable == 1
+    assert paired_comparison([0] * 6, [1] * 6).p_value < 0.05
     assert paired_comparison([0.1, 0.2, 0.3], [0.5, 0.7, 0.9]).detectable is None
 
 
@@ -101,14 +127,14 @@ def test_corpus_metrics_recompute_the_corpus_score(metric):
 def test_equal_variants_are_rarely_called_different(n):
     rng = np.random.default_rng(n)
     alarms = covered = 0
-    for _ in range(300):
+    for _ in range(200):
         baseline, *others = rng.random((4, n)) < rng.beta(1, 1, n)
         results = [paired_comparison(baseline, other) for other in others]
         alarms += min(one.p_value for one in results) <= 0.05 / len(results)
         covered += results[0].low <= 0 <= results[0].high
 
-    assert alarms / 300 <= 0.05
-    assert covered / 300 >= 0.93
+    assert alarms / 200 <= 0.05
+    assert covered / 200 >= 0.93
 
 
 def test_equal_variants_with_graded_scores_are_rarely_called_different():

@@ -13,7 +13,7 @@ from evaluators.results.regression import RegressionTest, regression_test
 from evaluators.results.scoring import with_worst_scores
 from evaluators.results.text import figure, interval
 from evaluators.tasks.task import question_numbers
-from evaluators.terminal import printable
+from evaluators.terminal import excerpt, printable
 
 _MAX_LISTED = 20
 
@@ -103,7 +103,7 @@ def _scores(test: RegressionTest, metric: Metric) -> str:
 
 
 def _broken_items(evaluation: Evaluation, positions: Sequence[int]) -> list[str]:
-    lines = []
+    lines = ["Those that got worse, numbered from 0:"] if positions else []
     for i in positions[:_MAX_LISTED]:
         item = evaluation.outcomes.items[i]
         question = " | ".join(map(str, item.inputs.values()))
@@ -117,6 +117,5 @@ def _broken_items(evaluation: Evaluation, positions: Sequence[int]) -> list[str]
 
 
 def _quoted(value: object) -> str:
-    if isinstance(value, str) and len(value) > 80:
-        value = f"{value[:77]}..."
+    value = excerpt(value) if isinstance(value, str) else value
     return "no answer" if value is None else f"{value!r:.100}"

@@ -36,6 +36,11 @@ def columns(rows: Sequence[Sequence[object]], align: str) -> str:
     )
 
 
+def excerpt(text: str) -> str:
+    """As much of a text as fits in a line."""
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
 def printable(text: str) -> str:
     """Text with the control characters, through which data could drive a terminal, spelled out."""
     controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"

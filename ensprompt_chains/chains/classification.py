@@ -33,6 +33,8 @@ from ensprompt_chains.classification.settings import ClassifierSettings, TargetK
 from ensprompt_chains.classification.storage import restore, store
 from ensprompt_chains.concurrency import Configs, raise_if_cancelled, run_in_thread
 from ensprompt_chains.errors import InputError, ModelUnavailableError, validated
+from ensprompt_chains.files.columns import unify_labels, value_at
+from ensprompt_chains.files.typos import typo_warnings
 from ensprompt_chains.models.backend import Backend
 from ensprompt_chains.paths import user_path
 
@@ -72,6 +74,9 @@ def classification_chain(
     if prompt is not None and instruction is not None:
         raise InputError("Both `prompt` and `instruction` are given. Put the one in the other.")
     examples, input_keys, target, kind = read_labelled(examples, input_keys, target, kind)
+    if kind == "label":
+        for warning in typo_warnings(unify_labels(str(value_at(one, target)) for one in examples)):
+            warnings.warn(warning, stacklevel=2)
     settings = _settings(
         input_keys=input_keys,
         target=target,

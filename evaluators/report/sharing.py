@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 # An absolute path up to its last separator. The slashes of a URL or of "yes/no" start none.
 _FOLDERS = re.compile(r"""(?<![^\s:='"(|])(?:/|[A-Za-z]:[/\\]+)(?:[\w.~][\w .@+~-]*[/\\]+)+""")
-_NAMES = ("model", "name", "against", "variant", "baseline")
+_NAMES = ("model", "name", "against", "variant", "baseline", "runner_up")
 
 
 def without_folders(text: str) -> str:

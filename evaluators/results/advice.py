@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +31,8 @@ class Advice:
     variant: str
     #: The probability that no other variant is truly better.
     probability_best: float
+    #: The other variant that is likeliest to be the best. None if there is no other.
+    runner_up: str | None
     #: How far it is expected to fall short of the truly best, in the metric's units.
     expected_loss: float
     #: Whether that probability is at least 95%.
@@ -73,8 +76,11 @@ def advise(
         growth = lead.growth_to_significance(critical)
     else:
         growth = 1 if is_settled else _growth_to_settle(posterior, advised, MAX_ITEMS / sample.n)
+    others = (i for i in ranking if i != advised)
+    runner_up = max(others, key=partial(_probability_best, truths), default=None)
     return Advice(
         variant=names[advised],
+        runner_up=None if runner_up is None else names[runner_up],
         probability_best=probability,
         expected_loss=float(np.mean(truths.max(0) - truths[advised])),
         is_settled=is_settled,

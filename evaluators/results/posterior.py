@@ -2,6 +2,9 @@
 
 The true scores scatter around a common mean, with a spread that is itself uncertain. The highest of
 several near-equal scores is mostly luck, so the closer they lie, the more their gaps are shrunk.
+
+Each gap is measured against how much its two variants disagree (Zellner's g-prior). Otherwise a few
+prompts that give the same answers would argue away the clear lead of one that is unlike them.
 """
 
 import numpy as np
@@ -12,8 +15,8 @@ from evaluators.results.differences import Sample
 
 _DRAWS = 10_000
 # The spread has a wide half-Cauchy prior, with this median in standard deviations of an item's
-# score. A narrower one understates clear leads, and a wider one overstates those of near equals.
-_MEDIAN_SPREAD = 0.3
+# gain. A narrower one understates clear leads, and a wider one overstates those of near equals.
+_MEDIAN_SPREAD = 0.45
 # Equal steps in its logarithm, far enough up for gaps that leave no doubt.
 _SPREADS = _MEDIAN_SPREAD * np.geomspace(1e-3, 1e3, 200)
 _LOG_PRIOR = np.log(_SPREADS / (_MEDIAN_SPREAD**2 + _SPREADS**2))
@@ -28,14 +31,13 @@ class Posterior:
         # As Bonett and Price do, add a gain and a loss to each pair: few changes are no certainty.
         pairs = [sample.difference(leader, i) for i in range(count)]
         step = np.mean([one.step for one in pairs if one.changed] or [pairs[0].step]) or 1.0
-        item_variance = (np.sum(residuals**2) / count + step**2) / sample.n
-        self._priors = item_variance * _SPREADS**2
 
         # Only differences matter. Along these axes, their errors and their priors are independent.
         contrasts = linalg.helmert(count)
         terms = contrasts @ np.hstack([residuals, step * np.eye(count)]) / sample.n
         variances, rotation = np.linalg.eigh(terms @ terms.T)
-        self._axes, self._variances = contrasts.T @ rotation, variances.clip(min=0)[:, None]
+        self._axes, self._variances = contrasts.T @ rotation, variances[:, None]
+        self._priors = sample.n * self._variances * _SPREADS**2
         self._observed = (self._axes.T @ sample.scores)[:, None]
 
         rng, freedom = np.random.default_rng(0), max(clusters - 1, 2)

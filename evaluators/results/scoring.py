@@ -47,6 +47,8 @@ class ScoredCell:
     has_replies: bool
     #: The first error of each kind of fault.
     first_errors: dict[str, str]
+    #: The first reply in which no answer was found.
+    first_unparsed: str | None
     #: By position and label, where the chain gives them.
     probabilities: dict[int, dict[str, float]]
     #: By position, for the calls that got a reply.
@@ -87,6 +89,7 @@ class Scorer:
         reader, counts = _Reader(cell, self.metric), Counter[str]()
         answers: dict[int, Any] = {}
         probabilities: dict[int, dict[str, float]] = {}
+        first_unparsed = None
         for trial in trials:
             outcome: str | None = trial.fault
             is_finished = trial.output is not None or not cell.row.has_steps_after
@@ -97,6 +100,8 @@ class Scorer:
                     probabilities[trial.position] = own
             elif outcome not in (None, "service"):  # What the chain did wrong counts against it.
                 answers[trial.position] = None
+            if outcome == "unparsed" and first_unparsed is None:
+                first_unparsed = trial.reply
             counts["errors" if outcome == "service" else outcome or "answered"] += 1
         if reader.unreadable and not counts["answered"]:
             raise InputError(
@@ -118,6 +123,7 @@ class Scorer:
             counts=counts,
             has_replies=any(one.reply is not None or one.fault == "unparsed" for one in trials),
             first_errors={one.fault: one.error or "" for one in reversed(trials) if one.fault},
+            first_unparsed=first_unparsed,
             probabilities=probabilities,
             usage={
                 one.position: Usage(one.input_tokens, one.output_tokens, one.seconds)

@@ -14,13 +14,14 @@ from evaluators.results.statistics import estimate
 from evaluators.results.tables import ItemScores, Result
 from evaluators.store.rows import Reporting
 from evaluators.tasks.task import Item
+from evaluators.terminal import excerpt
 
 _NOTES = {
     "errors": "The service failed on {count} calls. Their items are left out for every variant, "
     "until another run asks for them. The first: {service}",
     "rejected": "{count} calls were refused or raised an error, and count as wrong. "
     "The first: {rejected}",
-    "unparsed": "{count} replies gave no answer that could be read. The report shows them. "
+    "unparsed": "{count} replies gave no answer that could be read{example}. "
     "Say in the instruction what form the answer takes, or try --chat with a local chat model.",
     "abstained": "The classifier abstained {count} times, which counts as wrong. For its accuracy "
     "against its coverage, see the report.",
@@ -82,8 +83,12 @@ def label_outcomes(
 def notes_on(cells: Sequence[ScoredCell], *, repeats: int) -> list[str]:
     counts = sum((one.counts for one in cells), Counter[str]())
     first = {fault: text for one in reversed(cells) for fault, text in one.first_errors.items()}
+    replies = (one.first_unparsed for one in cells if one.first_unparsed is not None)
+    example = next((f", such as {excerpt(reply)!r}" for reply in replies), "")
     notes = [
-        text.format(count=counts[name], **first) for name, text in _NOTES.items() if counts[name]
+        text.format(count=counts[name], example=example, **first)
+        for name, text in _NOTES.items()
+        if counts[name]
     ]
     if "unparsed" in first:
         notes.append(f"The chain's own parser refused some replies. The first: {first['unparsed']}")

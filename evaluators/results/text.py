@@ -164,7 +164,8 @@ def _certainty(table: Table) -> str:
     if advice.is_settled:
         return said
     if advice.more_items is None:
-        return f"{said} The leaders are too close to tell apart."
+        rival = likely.variant if likely else advice.runner_up
+        return f"{said} No practical number of items would tell {advice.variant} from {rival}."
     said += f" About {advice.more_items:,} more items would settle it, if the gap holds."
     if (search := table.search) is None or not search.budget_per_item:
         return said

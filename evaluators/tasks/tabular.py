@@ -68,7 +68,7 @@ def tabular_task(options: TaskOptions, *, needs_pool: bool) -> Task:
         for row in test + pool:
             row.update({field: [] for field in own.messages if row.get(field) == ""})
             row.update({field: row[variable] for variable, field in own.inputs.items()})
-    notes = [f"Input: {', '.join(columns.inputs.values())}. Answer: {answers}."]
+    notes = [f"Input: {', '.join(columns.inputs.values())}. Answer: {answers}.", *answers.warnings]
     notes += [note for source in (table, example_table) if source for note in source.notes]
     if table.split:
         notes.append(f"The test items are the {table.split} split.")

@@ -11,6 +11,7 @@ from ensprompt_chains.answers.schemas import JsonSchema, Schema
 from ensprompt_chains.classification.label_sets import separator_of
 from ensprompt_chains.classification.separators import is_named, split
 from ensprompt_chains.files.messages import read_message, role_of, tool_calls_in
+from ensprompt_chains.files.typos import typo_warnings
 from ensprompt_chains.files.values import written_in
 from ensprompt_chains.prompts.values import plain_json
 from evaluators.metrics.named import load_metric
@@ -41,6 +42,7 @@ class Answers:
     labels: tuple[str, ...] = ()
     schema: JsonSchema | None = None
     column: str = field(default="", kw_only=True)
+    warnings: Sequence[str] = field(default=(), kw_only=True)
 
     def canonical(self, text: str) -> str:
         """A right answer as `extract_answer` would give it."""
@@ -235,7 +237,7 @@ def _with_labels(
         for one in targets
     ]
     labels = sorted(set(unified), reverse=kind == "yes_no")
-    return Answers(kind, targets, tuple(labels), column=column)
+    return Answers(kind, targets, tuple(labels), column=column, warnings=typo_warnings(unified))
 
 
 def _unreadable(value: Any, column: str, kind: AnswerKind) -> InputError:

@@ -26,7 +26,7 @@ def test_the_leader_is_advised_without_proof():
 
 def test_the_probability_is_that_of_the_hierarchical_model():
     scores, gain, variance = pair(20, 30, 150), 10 / 200, 52 / 200**2
-    prior = stats.halfcauchy(scale=0.3 * np.mean([one.std() for one in scores.values()]))
+    prior = stats.halfcauchy(scale=0.45 * (200 * variance / 2) ** 0.5)
 
     def weighted(spread):
         total = 2 * spread**2 + variance
@@ -69,6 +69,20 @@ def test_among_equals_the_cheaper_is_advised_and_no_items_would_settle_it():
 
     assert (advice.variant, advice.is_settled, advice.more_items) == ("new", False, None)
     assert advise(pair(3, 3, 50), {}).variant == "old"
+
+
+@pytest.mark.parametrize("alike", [4, 12])
+def test_prompts_that_agree_do_not_argue_away_a_clear_lead(alike):
+    prompts = {f"prompt {i}": np.arange(500) >= 25 for i in range(alike)}
+
+    assert advise(prompts | {"classifier": np.ones(500)}, {}).is_settled
+
+
+def test_the_runner_up_is_the_variant_that_ties():
+    advice = advise({"prompt": np.arange(120) >= 12, "a": np.ones(120), "b": np.ones(120)}, {})
+
+    assert (advice.variant, advice.runner_up) == ("a", "b")
+    assert advice.probability_best == pytest.approx(0.5, abs=0.02)
 
 
 def test_one_changed_item_is_no_certainty():

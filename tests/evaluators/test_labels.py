@@ -241,6 +241,25 @@ def test_a_label_that_no_item_has_is_not_read_as_one_that_some_have(chain):
     assert (found.score, set(found.answers)) == (0.5, {"Shipping costs", "shipping", "account"})
 
 
+def test_a_label_that_may_be_a_typo_is_pointed_out():
+    rows = tickets(40)
+    rows[0]["team"], rows[1]["team"] = "biling", "legal"
+    said = "The label 'biling' is on one row only. If it means 'billing', correct it."
+
+    with pytest.warns(UserWarning, match=said) as warned:
+        chain = classification_chain(None, rows)
+
+    notes = evaluate(chain, rows).notes
+    assert len(warned) == 1
+    assert [note for note in notes if "one row only" in note] == [said]
+
+
+def test_an_unparsed_reply_is_quoted():
+    found = evaluate(RunnableLambda(lambda row: "No idea."), tickets(12))
+
+    assert any("could be read, such as 'No idea.'" in note for note in found.notes)
+
+
 def test_abstaining_is_counted_apart():
     unsure = Decision(None, 0.4, {"billing": 0.4, "account": 0.3, "shipping": 0.3}, False)
     result = evaluate(RunnableLambda(lambda _: unsure), tickets(8))

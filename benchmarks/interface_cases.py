@@ -12,7 +12,7 @@ from functools import cache, partial
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from langchain_core.language_models import LLM
 from langchain_core.outputs import GenerationChunk
@@ -27,6 +27,7 @@ from scripted_server import ScriptedServer
 
 TICKETS = ec.read_examples(files("evaluators.tasks") / "demo_tickets.csv")
 SMOLLM = "huggingface:HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "huggingface:sentence-transformers/all-MiniLM-L6-v2"
 
 
 class Case(NamedTuple):
@@ -49,6 +50,10 @@ class Instant(LLM):
 class Routing(BaseModel):
     team: str
     urgent: bool = False
+
+
+class Team(BaseModel):
+    team: Literal["account", "billing", "returns", "shipping", "technical"]
 
 
 def rows(size, seed=0, *, sets=False):
@@ -82,6 +87,13 @@ def sheet(size, suffix="csv"):
     return path
 
 
+def chat_log(size):
+    turns = [zip(("user", "assistant"), row.values(), strict=True) for row in rows(size)]
+    chats = ([{"role": role, "content": text} for role, text in one] for one in turns)
+    Path("chats.jsonl").write_text("".join(json.dumps({"messages": one}) + "\n" for one in chats))
+    return "chats.jsonl"
+
+
 def template(chat=False):
     prompt = ec.ERRPromptTemplate(
         example_selector=ec.BM25ExampleSelector(rows(1000)),
@@ -100,16 +112,16 @@ def hosted():
 
 
 def local():
-    return ec.load_model(SMOLLM, max_tokens=8)
+    return ec.load_model(SMOLLM, max_tokens=16)
 
 
 def instant_chain(reply="billing", **options):
     return ec.few_shot_chain(template(), Instant(reply=reply), **options)
 
 
-def classifier(examples, model=None):
+def classifier(examples, model=None, **options):
     """The model is asked about every input, however sure the examples are."""
-    return ec.classification_chain(model, examples, skip_sure=False)
+    return ec.classification_chain(model, examples, skip_sure=False, **options)
 
 
 async def gathered(runnable, given):
@@ -122,19 +134,26 @@ INTERFACES = {
     "abatch": lambda runnable, given: runnable.abatch(given),
     "ainvoke": gathered,
 }
+CALLS = ["invoke", "batch", "ainvoke"]
 #: The usual number of inputs, the interfaces that differ, and how to build it.
 RUNNABLES = {
     "string prompt": (100, ["invoke", "batch"], template),
     "chat prompt": (100, ["ainvoke"], partial(template, chat=True)),
-    "hosted chain": (30, ["batch", "ainvoke"], lambda: ec.few_shot_chain(template(), hosted())),
-    "local chain": (2, ["batch"], lambda: ec.few_shot_chain(template(), local())),
+    "hosted chain": (30, CALLS, lambda: ec.few_shot_chain(template(), hosted())),
+    "local chain": (4, CALLS, lambda: ec.few_shot_chain(template(), local())),
+    "local chain with a schema": (
+        4,
+        CALLS,
+        lambda: ec.few_shot_chain(template(), local(), schema=Team),
+    ),
+    "local classifier": (4, CALLS, lambda: classifier(rows(100), local(), embeddings=MINILM)),
     "chain with a schema": (
         100,
-        ["invoke", "abatch"],
+        CALLS,
         partial(instant_chain, '{"team": "billing"}', schema=Routing),
     ),
     "classifier by words": (30, INTERFACES, lambda: classifier(rows(500))),
-    "classifier with a model": (30, INTERFACES, lambda: classifier(rows(500), Instant())),
+    "classifier with a model": (30, CALLS, lambda: classifier(rows(500), Instant())),
     "label sets by words": (30, ["batch"], lambda: classifier(rows(500, sets=True))),
 }
 
@@ -281,6 +300,9 @@ CASES = {
     "BM25, upsert and remove": scaled(10, 5000, "rows", editing, ec.BM25ExampleSelector),
     "classifier, upsert and remove": scaled(20, 500, "rows", editing, classifier),
     "reading CSV": scaled(10, 5000, "rows", lambda n: partial(ec.read_examples, sheet(n))),
+    "reading a chat log": scaled(
+        10, 5000, "rows", lambda n: partial(ec.read_examples, chat_log(n))
+    ),
     "reading xlsx": scaled(10, 5000, "rows", lambda n: partial(ec.read_examples, sheet(n, "xlsx"))),
     "load_chain, few-shot": scaled(10, 5000, "rows", saved_few_shot_chain),
     "load_chain, classifier": scaled(20, 500, "rows", saved_classifier),
@@ -290,11 +312,12 @@ CASES = {
     "compare": scaled(20, 200, "rows", evaluating, evaluators.compare),
     "tune": scaled(60, 300, "rows and calls", lambda n: evaluating(evaluators.tune, n, budget=n)),
     **{
-        f"ensprompt {line.partition(' ')[0]}": scaled(30, usual, "rows", command, line)
+        f"ensprompt {line.partition(' ')[0]}": scaled(60, usual, "rows", command, line)
         for usual, line in [
             (5000, "prompt tickets.csv"),
             (5000, "index tickets.csv {out}"),
             (100, "compare tickets.csv {model} --embeddings none --out {out}"),
+            (100, "tune tickets.csv {model} --embeddings none --budget 300 --out {out}"),
             (200, "check app.py:chain tickets.csv --against baseline.json"),
             (500, "audit tickets.csv --embeddings none"),
         ]

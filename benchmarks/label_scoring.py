@@ -66,10 +66,11 @@ def score_harness(harness, prompts, labels):
     return np.reshape(scores, (len(prompts), -1))
 
 
-def measure(task, backend, harness, options):
+def measure(task, backend, harnesses, options):
     prompts, labels = prompts_and_labels(task, options)
     ours, our_time = timed(score_ours, backend, prompts, labels)
-    theirs, their_time = timed(score_harness, harness, prompts, labels)
+    runs = [timed(score_harness, harness, prompts, labels) for harness in harnesses]
+    theirs, their_time = min(runs, key=lambda run: run[1][1])
     return {
         "task": task,
         "labels": len(labels),
@@ -98,7 +99,13 @@ def parse_arguments():
         action="store_true",
         help="no newline after a label, so that the harness scores one-token labels in one pass",
     )
-    parser.add_argument("--batch-size", type=int, default=2, help="the harness's")
+    parser.add_argument(
+        "--batch-sizes",
+        type=int,
+        nargs="+",
+        default=[1, 2, 8],
+        help="the harness's; the fastest counts",
+    )
     parser.add_argument("--json", type=Path)
     return parser.parse_args()
 
@@ -110,11 +117,14 @@ def main():
     logging.disable(logging.WARNING)
     model = load_model(f"huggingface:{options.model}", device="cpu", dtype=options.dtype)
     stock = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype)
-    harness = HFLM(stock, tokenizer=model.pipeline.tokenizer, batch_size=options.batch_size)
+    harnesses = [
+        HFLM(stock, tokenizer=model.pipeline.tokenizer, batch_size=size)
+        for size in options.batch_sizes
+    ]
     backend = backend_for(model)
-    score_ours(backend, ["Warm"], [" up now"])
-    score_harness(harness, ["Warm"], [" up now"])
-    results = [measure(task, backend, harness, options) for task in options.tasks]
+    score_ours(backend, ["Warm"], [" up now", " down"])
+    score_harness(harnesses[0], ["Warm"], [" up now"])
+    results = [measure(task, backend, harnesses, options) for task in options.tasks]
 
     table = Table(*results[0])
     for result in results:

@@ -46,22 +46,6 @@ def field_f1(answers, targets):
     return 200 * right / total
 
 
-class PrefillClock:
-    """Processor time in the passes that read prompts, which the constraint cannot change."""
-
-    def __init__(self, network):
-        self.seconds = 0.0
-        network.register_forward_pre_hook(self.start)
-        network.register_forward_hook(self.stop, with_kwargs=True)
-
-    def start(self, *_):
-        self.started = time.process_time()
-
-    def stop(self, module, args, kwargs, output):
-        if kwargs["input_ids"].shape[1] > 1:
-            self.seconds += time.process_time() - self.started
-
-
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("folder", type=Path)
@@ -79,28 +63,27 @@ def main():
         suffix="Text: {text}\nJSON:",
         format="vanilla",
     )
-    model = load_model(f"huggingface:{options.model}", max_tokens=128)
-    held = few_shot_chain(prompt, model, schema=schema_of(pool))
-    any_object = few_shot_chain(prompt, model, schema={"type": "object"}).last
     prompts = prompt.batch([{"text": item["text"]} for item in items])
     targets = [item["output"] for item in items]
-    model.invoke("Warm up.", max_tokens=2)
-    clock = PrefillClock(model.pipeline.model)
 
-    print(
-        "| Decoding | Valid | Field F1 | F1 of any JSON | Decoding, CPU s | All, CPU s | Wall s |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    print("| Decoding | Valid | Field F1 | F1 of any JSON | Processor time |")
+    print("|---|---|---|---|---|")
     # The held run also pays for reading the vocabulary and compiling the grammar.
-    for name, chain in {"free": few_shot_chain(prompt, model), "held": held}.items():
-        clock.seconds, processor, wall = 0, time.process_time(), time.perf_counter()
+    for name in ("free", "held"):
+        # A new model, which has read none of the prompts.
+        model = load_model(f"huggingface:{options.model}", max_tokens=128)
+        model.invoke("Warm up.", max_tokens=2)
+        held = few_shot_chain(prompt, model, schema=schema_of(pool))
+        any_object = few_shot_chain(prompt, model, schema={"type": "object"}).last
+        chain = held if name == "held" else few_shot_chain(prompt, model)
+        start = time.process_time()
         replies = chain.steps[1].batch(prompts)
-        processor, wall = time.process_time() - processor, time.perf_counter() - wall
+        seconds = time.process_time() - start
         valid, loose = ([parsed(p, one) for one in replies] for p in (held.last, any_object))
         print(
             f"| {name} | {sum(one is not None for one in valid)} of {len(items)} "
             f"| {field_f1(valid, targets):.1f} | {field_f1(loose, targets):.1f} "
-            f"| {processor - clock.seconds:.1f} | {processor:.1f} | {wall:.1f} |"
+            f"| {seconds:.1f} s |"
         )
 
 

@@ -312,14 +312,14 @@ CASES = {
     "compare": scaled(20, 200, "rows", evaluating, evaluators.compare),
     "tune": scaled(60, 300, "rows and calls", lambda n: evaluating(evaluators.tune, n, budget=n)),
     **{
-        f"ensprompt {line.partition(' ')[0]}": scaled(60, usual, "rows", command, line)
-        for usual, line in [
-            (5000, "prompt tickets.csv"),
-            (5000, "index tickets.csv {out}"),
-            (100, "compare tickets.csv {model} --embeddings none --out {out}"),
-            (100, "tune tickets.csv {model} --embeddings none --budget 300 --out {out}"),
-            (200, "check app.py:chain tickets.csv --against baseline.json"),
-            (500, "audit tickets.csv --embeddings none"),
+        f"ensprompt {line.partition(' ')[0]}": scaled(tiny, usual, "rows", command, line)
+        for tiny, usual, line in [
+            (30, 5000, "prompt tickets.csv"),
+            (30, 5000, "index tickets.csv {out}"),
+            (30, 100, "compare tickets.csv {model} --embeddings none --out {out}"),
+            (120, 300, "tune tickets.csv {model} --embeddings none --budget 300 --out {out}"),
+            (30, 200, "check app.py:chain tickets.csv --against baseline.json"),
+            (30, 500, "audit tickets.csv --embeddings none"),
         ]
     },
 }

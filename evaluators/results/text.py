@@ -165,7 +165,7 @@ def _certainty(table: Table) -> str:
         return said
     if advice.more_items is None:
         rival = likely.variant if likely else advice.runner_up
-        return f"{said} No practical number of items would tell {advice.variant} from {rival}."
+        return f"{said} It is too close to call between {advice.variant} and {rival}."
     said += f" About {advice.more_items:,} more items would settle it, if the gap holds."
     if (search := table.search) is None or not search.budget_per_item:
         return said

@@ -5,7 +5,9 @@ python benchmarks/err_results.py [--scores FOLDER] [--figure docs/images/err.svg
 
 import argparse
 import json
+import sys
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +22,6 @@ from evaluators.metrics.named import load_metric
 from evaluators.results.family import TaskScores, mean_gains
 
 LARGEST = "1.7B"
-SMALL_TASKS = {"known-unknowns": 42}
 CONTRASTS = (("vanilla", "err"), ("vanilla", "delimiters"), ("delimiters", "err"))
 # Accuracy and the Brier score are shown times 100. chrF is so already.
 SCALES = {"accuracy": 100, "brier": 100, "chrf": 1}
@@ -42,7 +43,7 @@ class Gap(NamedTuple):
 
 
 class Run:
-    """One experiment on one model. A format counts only if it has every item of every task."""
+    """One experiment on one model."""
 
     def __init__(self, folder, name, size):
         self.name, self.size, self.plan = name, size, EXPERIMENTS[name]
@@ -58,11 +59,9 @@ class Run:
             self.unread[row["format"]] += row["unparsed"] + row["cut_off"]
             self.seconds += row["seconds"]
         self.n = sum(map(len, self.questions.values()))
-        self.formats = [
-            format
-            for format in FORMATS
-            if all(len(self.rows[t, format]) == self._planned(t) for t in self.plan.tasks)
-        ]
+        for task, format in product(self.plan.tasks, FORMATS):
+            if not 0 < len(self.rows[task, format]) == len(self.questions[task]):
+                sys.exit(f"{path} lacks scores of {task} in {format}. Go on with err_study.py.")
 
     def score(self, format, *tasks):
         rows = [np.array(self.rows[task, format]) for task in tasks or self.plan.tasks]
@@ -92,17 +91,13 @@ class Run:
         test = stats.ttest_1samp(gaps, 0)
         return Gap(np.mean(gaps), *test.confidence_interval(), test.pvalue)
 
-    def _planned(self, task):
-        return SMALL_TASKS.get(task, self.plan.items)
-
     def _scaled(self, one):
         return Gap(*(self.scale * x for x in (one.difference, one.low, one.high)), one.p_value)
 
 
-def holm(p_values, planned):
-    """A comparison that was planned and has not been run still counts in the correction."""
+def holm(p_values):
     order = np.argsort(p_values)
-    stepped = np.maximum.accumulate(np.take(p_values, order) * (planned - np.arange(len(order))))
+    stepped = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
     return np.minimum(stepped, 1)[np.argsort(order)]
 
 
@@ -118,7 +113,7 @@ def shown(p_value):
 
 def print_tables(runs):
     main = [run for run in runs if run.size == LARGEST]
-    p_values = holm([run.mean().p_value for run in main], len(EXPERIMENTS))
+    p_values = holm([run.mean().p_value for run in main])
     table(
         ["Experiment", "Items", "Vanilla", "ERR", "ERR − Vanilla", "p (Holm)", "Over new tasks"],
         [
@@ -139,15 +134,13 @@ def print_tables(runs):
             [
                 f"{run.plan.title}, {run.size}",
                 f"{run.score('vanilla'):.1f}",
-                *(run.mean(pair) if set(pair) <= set(run.formats) else "" for pair in CONTRASTS),
+                *map(run.mean, CONTRASTS),
             ]
             for run in runs
-            if len(run.plan.sizes) > 1
         ],
     )
     gaps = {(run, task): run.on_task(task) for run in main for task in run.plan.tasks}
-    planned = sum(len(one.tasks) for one in EXPERIMENTS.values())
-    corrected = dict(zip(gaps, holm([gap.p_value for gap in gaps.values()], planned), strict=True))
+    corrected = dict(zip(gaps, holm([gap.p_value for gap in gaps.values()]), strict=True))
 
     def cell(run, task):
         if (run, task) not in gaps:
@@ -155,7 +148,7 @@ def print_tables(runs):
         text = f"{run.score('vanilla', task):.1f}, {gaps[run, task]}"
         return f"**{text}**" if corrected[run, task] <= 0.05 else text
 
-    for group in filter(None, (main[:3], main[3:4], main[4:])):
+    for group in (main[:3], main[3:4], main[4:]):
         tasks = dict.fromkeys(task for run in group for task in run.plan.tasks)
         rows = [[f"`{task}`", *(cell(run, task) for run in group)] for task in tasks]
         table(["Task", *(run.plan.title for run in group)], rows)
@@ -174,14 +167,10 @@ def draw(runs, path):
     for axes, metric in zip(panels, metrics, strict=True):
         own = [run for run in runs if run.plan.metric == metric]
         for format, shift, colour in (("err", -0.14, "#0072b2"), ("delimiters", 0.14, "#e69f00")):
-            rows = [row for row, run in enumerate(own) if format in run.formats]
-            if gaps := [own[row].mean(("vanilla", format)) for row in rows]:
-                middle, low, high, _ = np.transpose(gaps)
-                label = {"err": "ERR", "delimiters": "delimiters, with no words"}[format]
-                errors = middle - low, high - middle
-                axes.errorbar(
-                    middle, np.add(rows, shift), xerr=errors, fmt="o", c=colour, label=label
-                )
+            middle, low, high, _ = np.transpose([run.mean(("vanilla", format)) for run in own])
+            label = {"err": "ERR", "delimiters": "delimiters, with no words"}[format]
+            rows, errors = np.arange(len(own)) + shift, (middle - low, high - middle)
+            axes.errorbar(middle, rows, xerr=errors, fmt="o", c=colour, label=label)
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set_yticks(range(len(own)), [f"{run.plan.title}, {run.size}" for run in own])
         reach = max(map(abs, axes.get_xlim()))
@@ -204,7 +193,6 @@ def main():
         for size in MODELS
         if size in experiment.sizes
     ]
-    runs = [run for run in runs if {"vanilla", "err"} <= set(run.formats)]
     print_tables(runs)
     if options.figure:
         draw(runs, options.figure)

@@ -8,6 +8,7 @@ five experiments below. Each has a 95% interval, and Holm's correction covers th
 Secondary comparisons, with intervals:
 - The same mean on 135M and 360M, for the trend with size.
 - Delimiters minus Vanilla, and ERR minus delimiters: whether words matter, or only the breaks.
+  Outside the first two experiments, the delimiters are run last, as far as processor time allows.
 - Each task alone. ERR "helps" or "hurts" there only if that holds under Holm's correction over
   all the tasks of all five experiments on 1.7B.
 

@@ -33,10 +33,11 @@ def _detectable(cells: Sequence[Cell], reporting: Reporting) -> list[str]:
     task, *others = min(compared, key=lambda tasks: len(tasks[0].items))
     n = len(task.items)
     smallest = detectable_difference(n, len(others))
+    digits = 1 if smallest and smallest < 0.02 else 0
     size = (
         "can prove only a very large difference"
         if smallest is None
-        else f"can prove a difference of about {100 * smallest:.0f} points, if two variants "
-        f"disagree on {TYPICAL_DISAGREEMENT:.0%} of them"
+        else f"can prove a difference of about {100 * smallest:.{digits}f} points, if two "
+        f"variants disagree on {TYPICAL_DISAGREEMENT:.0%} of them"
     )
     return [printable(f"The {n:,} items of {task.name} {size}.")]

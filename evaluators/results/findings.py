@@ -101,7 +101,8 @@ def load_findings(
 
     `run` counts the folder's runs from 1. By default it is the latest that got any reply.
     """
-    with Metrics() as metrics, open_store(user_path(folder), to_run=False) as store:
+    folder = user_path(folder)
+    with Metrics() as metrics, open_store(folder, to_run=False) as store:
         runs, notes = store.runs(), []
         if not runs:
             raise NotBegunError
@@ -112,9 +113,7 @@ def load_findings(
                 notes.append(f"This is run {run} of {len(runs)}. The later ones got no reply.")
         elif not 1 <= run <= len(runs):
             raise InputError(f"There is no run {run} in {folder}. Choose from 1 to {len(runs)}.")
-        return read_findings(store, runs[run - 1], user_path(folder), metrics, metric, notes=notes)[
-            0
-        ]
+        return read_findings(store, runs[run - 1], folder, metrics, metric, notes=notes)[0]
 
 
 def _has_replies(store: Store, run: RunRow) -> bool:

@@ -84,16 +84,17 @@ def dry_run(
         cells = [
             one for one in plan(study, list(map(_with_any_key, models))) if not one.is_reference
         ]
+    folder = None if out is None else user_path(out)
     with ExitStack() as stack:
         store = stack.enter_context(open_store(None, to_run=True))
-        if out is not None and (user_path(out) / FILE_NAME).is_file():
+        if folder and (folder / FILE_NAME).is_file():
             with suppress(NotBegunError):
-                store = stack.enter_context(open_store(user_path(out), to_run=False))
+                store = stack.enter_context(open_store(folder, to_run=False))
         keys, counted = ModelKeys(), set[bytes]()
         for cell in cells:
             cell.model_id = store.find_model(cell.key(keys))
-            if isinstance(cell, ClassifierCell) and out is not None:
-                cell.keep_fits_in(user_path(out))
+            if isinstance(cell, ClassifierCell) and folder:
+                cell.keep_fits_in(folder)
         by_model = groupby(cells, lambda cell: cell.model_name)
         return DryRun([_count(list(own), store, counted) for _, own in by_model])
 

@@ -28,11 +28,10 @@ def run_study(
     """
     if max_calls is not None and max_calls < 0:
         raise InputError(f"max_calls is {max_calls}. Give 0 or more.")
+    folder = None if out is None else user_path(out)
     with execution_for(study.models, ray) as (models, executor):
         cells = plan(study, models)
-        with open_runner(
-            None if out is None else user_path(out), [one.task for one in cells]
-        ) as runner:
+        with open_runner(folder, [one.task for one in cells]) as runner:
             return runner.run(
                 cells,
                 title=study.title,

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from functools import cache
 
 from ensprompt_chains import InputError, ModelError
+from ensprompt_chains.errors import counted
 from evaluators.execution.cells import Cell
 from evaluators.execution.dispatch import Executor
 from evaluators.execution.fitted import ClassifierCell, reference_cells
@@ -220,8 +221,8 @@ def _summary(search: Search) -> list[str]:
     ]
     if search.earlier_winners:
         notes.append(
-            f"Earlier searches in this folder had {search.earlier_winners} other "
-            f"winner{'s' * (search.earlier_winners > 1)}. Each gain is fair alone, but the "
-            "largest of them is overstated."
+            "Earlier searches in this folder had "
+            f"{counted(search.earlier_winners, 'other winner')}. "
+            "Each gain is fair alone, but the largest of them is overstated."
         )
     return notes

@@ -75,7 +75,7 @@ def test_identical_scores_give_p_of_one(scores):
     assert result.low <= 0 <= result.high
 
 
-@given(st.integers(0, 40), st.integers(0, 40), st.integers(10, 40))
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(7, 41))
 def test_the_p_value_the_interval_and_the_detectable_difference_agree(losses, gains, same):
     result = paired_comparison(*table(same, losses, gains, 0))
 
@@ -86,7 +86,7 @@ def test_the_p_value_the_interval_and_the_detectable_difference_agree(losses, ga
 
 def test_too_few_items_can_show_nothing():
     assert paired_comparison([0] * 5, [1] * 5).detectable is None
-    assert paired_comparison([0] * 6, [1] * 6).p_value < 0.05
+    assert paired_comparison([0] * 6, [1] * 6).detectable == 1
     assert paired_comparison([0.1, 0.2, 0.3], [0.5, 0.7, 0.9]).detectable is None
 
 
@@ -127,14 +127,14 @@ def test_corpus_metrics_recompute_the_corpus_score(metric):
 def test_equal_variants_are_rarely_called_different(n):
     rng = np.random.default_rng(n)
     alarms = covered = 0
-    for _ in range(200):
+    for _ in range(300):
         baseline, *others = rng.random((4, n)) < rng.beta(1, 1, n)
         results = [paired_comparison(baseline, other) for other in others]
         alarms += min(one.p_value for one in results) <= 0.05 / len(results)
         covered += results[0].low <= 0 <= results[0].high
 
-    assert alarms / 200 <= 0.05
-    assert covered / 200 >= 0.93
+    assert alarms / 300 <= 0.05
+    assert covered / 300 >= 0.93
 
 
 def test_equal_variants_with_graded_scores_are_rarely_called_different():
